@@ -1,0 +1,1 @@
+"""The Spendfuse collector: the ledger, shared budgets, alerts and the kill switch."""

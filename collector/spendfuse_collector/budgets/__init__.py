@@ -1,0 +1,1 @@
+"""Shared accounts, their limits and their leases."""

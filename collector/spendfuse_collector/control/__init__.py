@@ -1,0 +1,1 @@
+"""What is pushed to programs: the rules in force, and kills."""

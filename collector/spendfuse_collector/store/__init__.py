@@ -1,0 +1,1 @@
+"""Tables and SQL; the only code that knows the database's dialect."""

@@ -1,0 +1,40 @@
+"""Keeps Spendfuse's own bugs and troubles away from the host program."""
+
+import logging
+import os
+import sys
+import traceback
+
+logger = logging.getLogger("spendfuse")
+
+_said: set[object] = set()
+
+
+def report(where: str) -> None:
+    """Log the exception being handled, once for each place. Call it in an `except` block.
+
+    An exception's message may quote a prompt or a secret, so only its type and stack are logged.
+    """
+    error = sys.exception()
+    if (where, type(error)) in _said:
+        return
+    _said.add((where, type(error)))
+    stack = "".join(traceback.format_tb(error.__traceback__)) if error else ""
+    logger.error(
+        "spendfuse: internal error while %s; the program goes on\n%s%s",
+        where,
+        stack,
+        type(error).__name__,
+        extra={"spendfuse_fault": True},
+    )
+    # The test suite sets this, to hear of faults in the processes that it starts.
+    if fault_file := os.environ.get("SPENDFUSE_FAULT_FILE"):
+        with open(fault_file, "a", encoding="utf-8") as file:  # noqa: PTH123
+            file.write(f"{where}\n{traceback.format_exc()}\n")
+
+
+def warn_once(topic: object, message: str) -> None:
+    """Tell the user of something that they can mend, once for each topic."""
+    if topic not in _said:
+        _said.add(topic)
+        logger.warning("spendfuse: %s", message)

@@ -1,0 +1,1 @@
+"""The one admission path: admit, hold, settle and latch. No LangChain, no network."""

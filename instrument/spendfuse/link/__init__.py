@@ -1,0 +1,1 @@
+"""The program's link to its collector: spool, export, leases, rules and kills."""

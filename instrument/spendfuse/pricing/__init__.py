@@ -1,0 +1,1 @@
+"""Usage to money, and bounds before a call."""

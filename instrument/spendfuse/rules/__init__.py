@@ -1,0 +1,1 @@
+"""The rules file as typed rules, with matching and windows."""

@@ -1,0 +1,1 @@
+"""Calls and runs as OpenTelemetry spans and metrics."""

@@ -1,0 +1,1 @@
+"""Starts Spendfuse when a program first imports LangChain."""

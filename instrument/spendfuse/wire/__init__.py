@@ -1,0 +1,1 @@
+"""What programs and the collector say to each other."""
