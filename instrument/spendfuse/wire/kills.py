@@ -1,0 +1,23 @@
+"""A kill, as the collector pushes it and as `on_kill` receives it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+
+from spendfuse.rules.matching import Match, matches
+
+RUN = "run"
+
+
+@dataclass(frozen=True)
+class Kill:
+    id: str
+    match: Match  # labels, or `run`; empty when everything is stopped
+    reason: str = ""
+    expires_at: datetime | None = None
+
+    def hits(self, labels: Mapping[str, str], run_id: str) -> bool:
+        """Whether it stops such a call. Time plays no part: an expired kill is taken away."""
+        return matches(self.match, {**labels, RUN: run_id} if RUN in self.match else labels)
