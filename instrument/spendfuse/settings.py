@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import os
 import secrets
 import sys
@@ -28,6 +29,21 @@ class Settings:
     app_token: str | None = field(default=None, repr=False)
     offline_allow: bool = False
     service: str = "python"
+    spool_folder: Path | None = None  # set by `spendfuse run`, whose URL changes each time
+
+    @property
+    def spool(self) -> Path:
+        """Where calls wait for this collector. Another's would be the wrong ledger."""
+        return self.spool_folder or self.home / "spool" / self._collector_name
+
+    @property
+    def last_known(self) -> Path:
+        """The file of this collector's last known rules and kills."""
+        return self.home / "last-known" / f"{self._collector_name}.json"
+
+    @property
+    def _collector_name(self) -> str:
+        return hashlib.sha256((self.url or "").encode()).hexdigest()[:16]
 
     @classmethod
     def from_environment(cls) -> Settings:
@@ -47,6 +63,7 @@ class Settings:
             app_token=local_token(home, "app") if url else None,
             offline_allow=offline == "allow",
             service=_service_name(),
+            spool_folder=Path(spool) if (spool := _variable("SPENDFUSE_SPOOL")) else None,
         )
 
 

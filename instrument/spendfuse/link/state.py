@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import hashlib
 import random
 import threading
 from collections.abc import Callable
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import httpx2
@@ -30,10 +28,6 @@ FIRST_RETRY_SECONDS = 0.05
 LONGEST_RETRY_SECONDS = 2.0
 
 
-def last_known_path(home: Path, url: str) -> Path:
-    return home / "last-known" / f"{hashlib.sha256(url.encode()).hexdigest()[:16]}.json"
-
-
 class StatePoll:
     """One process's long poll. A forked child makes a new one."""
 
@@ -44,12 +38,10 @@ class StatePoll:
         on_recall: Callable[[Recalls], None],
         process_id: str,
     ) -> None:
-        assert settings.url is not None
         self._guard = guard
         self._settings = settings
         self._on_recall = on_recall
         self._process_id = process_id
-        self._path = last_known_path(settings.home, settings.url)
         self._closed = threading.Event()
         self._applied: State | None = None
         self._seen = ""
@@ -125,7 +117,9 @@ class StatePoll:
     def _go_on_alone(self) -> None:
         """Use what was last known, and end the kills whose time is up, as the collector would."""
         try:
-            state = self._applied or State.model_validate_json(self._path.read_bytes())
+            state = self._applied or State.model_validate_json(
+                self._settings.last_known.read_bytes()
+            )
             now = datetime.now(UTC)
             kills = tuple(k for k in state.kills if k.expires_at is None or k.expires_at > now)
             if not self._closed.is_set():
@@ -135,7 +129,7 @@ class StatePoll:
 
     def _remember(self, content: bytes) -> None:
         try:
-            write_private(self._path, content)
+            write_private(self._settings.last_known, content)
         except OSError as error:
             # The spool's topic too: one warning covers a state folder that can't be written.
             faults.warn_once(
