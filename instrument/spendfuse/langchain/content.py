@@ -1,0 +1,141 @@
+"""Takes a message apart into the text that is billed and allowances for what isn't text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from spendfuse.pricing.media import Allowance, MediaKind, media_allowance, sealed_allowance
+
+# The id and framing that a provider puts around a tool call and around its result.
+_TOOL_CALL = Allowance(bound=64, estimate=8)
+
+_MEDIA_TYPES: dict[str, MediaKind] = {
+    "image": "image",
+    "image_url": "image",
+    "input_image": "image",
+    "image_generation_call": "image",
+    "audio": "audio",
+    "input_audio": "audio",
+    "video": "video",
+    "video_url": "video",
+    "file": "file",
+    "input_file": "file",
+    "document": "file",
+    "media": "file",
+}
+_MEDIA_BY_MIME: dict[str, MediaKind] = {
+    "image": "image",
+    "audio": "audio",
+    "video": "video",
+    "text": "text",
+}
+_DATA_KEYS = ("base64", "data", "bytes", "file_data", "url", "image_url")
+_TOOL_CALL_TYPES = frozenset({"tool_use", "tool_call", "tool_call_chunk", "function_call"})
+_SEALED_KEYS = frozenset({"signature", "encrypted_content", "encrypted_index"})
+_UNBILLED_KEYS = frozenset({"type", "id", "index", "cache_control"})
+
+
+@dataclass(slots=True)
+class Content:
+    texts: list[str] = field(default_factory=list)
+    allowances: list[Allowance] = field(default_factory=list)
+
+    def add_messages(self, messages: Iterable[Any]) -> None:
+        add_text = self.texts.append
+        for message in messages:
+            # Asking a pydantic model for a field that it lacks costs ten times this look-up.
+            fields = message.__dict__
+            content = fields["content"]
+            if content.__class__ is str:
+                add_text(content)
+            else:
+                self._add_blocks(content, has_tool_calls=bool(fields.get("tool_calls")))
+            if fields["name"]:
+                add_text(fields["name"])
+            if "tool_calls" in fields and (
+                fields["tool_calls"] or fields["additional_kwargs"] or fields["invalid_tool_calls"]
+            ):
+                self._add_reply_fields(fields)
+
+    def _add_reply_fields(self, fields: Mapping[str, Any]) -> None:
+        for call in fields["tool_calls"] + fields["invalid_tool_calls"]:
+            self.texts.append(f"{call['name']}{call['args']}")
+            self.allowances.append(_TOOL_CALL)
+        extras = fields["additional_kwargs"]
+        if "function_call" in extras:
+            self._add_value(extras["function_call"])
+        if "reasoning_content" in extras:
+            self._add_value(extras["reasoning_content"])
+
+    def _add_blocks(self, content: Any, *, has_tool_calls: bool) -> None:
+        if not isinstance(content, list):
+            self._add_value(content)
+            return
+        for block in content:
+            # Some clients keep a tool call twice: as a block, and in `tool_calls`.
+            if not (
+                has_tool_calls and isinstance(block, dict) and block.get("type") in _TOOL_CALL_TYPES
+            ):
+                self._add_value(block)
+
+    def _add_value(self, value: Any) -> None:
+        if isinstance(value, str):
+            self.texts.append(value)
+        elif isinstance(value, dict):
+            self._add_block(value)
+        elif isinstance(value, list | tuple):
+            for item in value:
+                self._add_value(item)
+        elif isinstance(value, bytes):
+            self.allowances.append(media_allowance("file", len(value)))
+        elif value is not None:
+            self.texts.append(str(value))
+
+    def _add_block(self, block: dict[str, Any]) -> None:
+        # Bedrock's blocks have no type: their one key names it.
+        block_type = str(block.get("type") or next(iter(block), ""))
+        if block_type in _MEDIA_TYPES and not _holds_plain_text(block):
+            self.allowances.append(_media(_MEDIA_TYPES[block_type], block))
+            return
+        if block_type == "redacted_thinking":
+            self.allowances.append(sealed_allowance(len(block.get("data", ""))))
+            return
+        for key, value in block.items():
+            if key in _SEALED_KEYS and isinstance(value, str):
+                self.allowances.append(sealed_allowance(len(value)))
+            elif key in ("input", "args", "json"):  # the user's own data, whose keys are text too
+                self.texts.append(str(value))
+            elif key not in _UNBILLED_KEYS:
+                self._add_value(value)
+
+
+def _holds_plain_text(block: dict[str, Any]) -> bool:
+    source = block.get("source")
+    if isinstance(source, dict):
+        return source.get("type") in ("text", "content")
+    return block.get("source_type") == "text"
+
+
+def _media(kind: MediaKind, block: dict[str, Any]) -> Allowance:
+    fields = _flattened(block)
+    mime = str(fields.get("mime_type") or fields.get("media_type") or "")
+    size_bytes = None
+    for key in _DATA_KEYS:
+        data = fields.get(key)
+        if isinstance(data, bytes):
+            size_bytes = len(data)
+        elif isinstance(data, str) and data.startswith("data:"):
+            mime, size_bytes = data[5:40], len(data) * 3 // 4
+        elif isinstance(data, str) and not key.endswith("url"):
+            size_bytes = len(data) * 3 // 4
+    return media_allowance(_MEDIA_BY_MIME.get(mime.partition("/")[0], kind), size_bytes)
+
+
+def _flattened(block: dict[str, Any]) -> dict[str, Any]:
+    """Each provider nests the same few fields of a media block in its own way."""
+    fields: dict[str, Any] = {}
+    for key, value in block.items():
+        fields.update(_flattened(value) if isinstance(value, dict) else {key: value})
+    return fields

@@ -1,0 +1,141 @@
+"""Sizes a request's input, in tokens, before it is sent."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+from pydantic import BaseModel
+from pydantic_core import to_json
+
+from spendfuse.langchain.content import Content
+from spendfuse.pricing.bounds import bound_tokens, estimate_tokens, utf8
+from spendfuse.pricing.media import Allowance
+
+if TYPE_CHECKING:
+    from langchain_core.messages import BaseMessage
+
+# What providers add unseen: around each message, to each request, and to explain tools.
+_MESSAGE = Allowance(bound=8, estimate=3)
+_REQUEST = Allowance(bound=256, estimate=3)
+_TOOLS = Allowance(bound=1_000, estimate=20)
+
+# Call arguments that are sent as part of the prompt.
+_PROMPT_ARGUMENTS = frozenset(
+    {
+        "tools",
+        "functions",
+        "toolConfig",
+        "response_format",
+        "response_schema",
+        "response_json_schema",
+        "output_config",
+        "output_format",
+        "format",
+        "text",
+        "system",
+        "system_instruction",
+        "instructions",
+        "documents",
+    }
+)
+
+
+class PromptSize:
+    """A prompt's tokens. `quick_bound` is free; the other two read all of its text."""
+
+    __slots__ = ("_content", "_messages", "quick_bound")
+
+    def __init__(self, content: Content, messages: int) -> None:
+        self._content = content
+        self._messages = messages
+        tokens = messages * _MESSAGE.bound
+        for text in content.texts:
+            tokens += len(text) if text.isascii() else len(utf8(text))
+        for allowance in content.allowances:
+            tokens += allowance.bound
+        # No token is shorter than a byte.
+        self.quick_bound = tokens
+
+    def tight_bound(self) -> int:
+        return (
+            sum(map(bound_tokens, self._content.texts))
+            + sum(allowance.bound for allowance in self._content.allowances)
+            + self._messages * _MESSAGE.bound
+        )
+
+    def estimate(self) -> int:
+        return (
+            sum(map(estimate_tokens, self._content.texts))
+            + sum(allowance.estimate for allowance in self._content.allowances)
+            + self._messages * _MESSAGE.estimate
+        )
+
+
+def measure(
+    prompt: Sequence[BaseMessage] | str | Sequence[str], kwargs: Mapping[str, Any]
+) -> PromptSize:
+    """Size a chat's messages, a completion's prompt or the texts to embed."""
+    if isinstance(prompt, str):
+        return PromptSize(Content([prompt], []), 1)
+    if prompt and isinstance(prompt[0], str):
+        return PromptSize(Content(list(map(str, prompt)), []), len(prompt))
+    content = Content([], [_REQUEST])
+    content.add_messages(prompt)
+    if kwargs and (texts := argument_texts(kwargs)):
+        content.texts += texts
+        content.allowances.append(_TOOLS)
+    return PromptSize(content, len(prompt))
+
+
+def measure_messages(messages: Sequence[BaseMessage]) -> PromptSize:
+    """What these messages add to a prompt: the parts of a prompt sum to its `measure`."""
+    content = Content([], [])
+    content.add_messages(messages)
+    return PromptSize(content, len(messages))
+
+
+def argument_texts(kwargs: Mapping[str, Any]) -> list[str]:
+    """The tools, schemas and instructions among a call's arguments, as JSON."""
+    return [
+        to_json(value, exclude_none=True, bytes_mode="base64", fallback=_describe).decode()
+        for name, value in kwargs.items()
+        if name in _PROMPT_ARGUMENTS and value
+    ]
+
+
+def _describe(value: object) -> object:
+    if isinstance(value, type) and issubclass(value, BaseModel):
+        return _schema(value)
+    # A plain class or function becomes a schema made of its annotations and its docstring.
+    return f"{getattr(value, '__annotations__', '')} {value.__doc__}"
+
+
+@lru_cache(maxsize=256)
+def _schema(model: type[BaseModel]) -> dict[str, Any]:
+    return model.model_json_schema()
+
+
+def reply_text_size(message: BaseMessage) -> int:
+    """Characters of text, reasoning and tool arguments in a reply, or in one chunk of it."""
+    fields = message.__dict__
+    content = fields["content"]
+    size = len(content) if isinstance(content, str) else sum(map(_block_size, content))
+    if calls := fields.get("tool_call_chunks") or fields.get("tool_calls"):
+        size += sum(len(str(call["args"] or "")) for call in calls)
+    if extras := fields["additional_kwargs"]:
+        size += len(extras.get("reasoning_content") or "")
+    return size
+
+
+def _block_size(block: Any) -> int:
+    if isinstance(block, str):
+        return len(block)
+    if isinstance(block, list):
+        return sum(map(_block_size, block))
+    if isinstance(block, dict):
+        for key in ("text", "thinking", "reasoning", "reasoning_content", "summary", "refusal"):
+            if key in block:
+                return _block_size(block[key])
+    return 0
