@@ -1,0 +1,38 @@
+"""`spendfuse check`."""
+
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+import click
+
+from spendfuse.rules.advice import advise
+from spendfuse.rules.loader import load_rules
+from spendfuse.rules.problems import RulesError, printable
+from spendfuse.rules.wording import describe_rule, describe_settings
+
+
+@click.command("check")
+@click.argument("file", type=click.Path(path_type=Path))
+def command(file: Path) -> None:
+    """Find every mistake in a rules file, or say it back in plain words.
+
+    Exits with 1 if there are mistakes. Notes don't count as mistakes.
+    """
+    try:
+        rules = load_rules(file)
+    except RulesError as error:
+        click.echo(error, err=True)
+        sys.exit(1)
+    for rule in rules.rules:
+        click.secho(rule.name, bold=True)
+        _paragraph(f"  {sentence}" for sentence in describe_rule(rule, rules))
+    _paragraph(describe_settings(rules))
+    _paragraph(f"Note: {note}" for note in advise(rules))
+    count = len(rules.rules)
+    click.secho(printable(f"{file} is valid: {count} rule{'s' * (count != 1)}."), fg="green")
+
+
+def _paragraph(lines: Iterable[str]) -> None:
+    if text := "\n".join(map(printable, lines)):
+        click.echo(f"{text}\n")
