@@ -1,0 +1,223 @@
+"""One row of the ledger, and how rows are written and read."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, select, tuple_
+
+from spendfuse.pricing.usage import CostSource
+from spendfuse_collector.store.dialect import insert_new
+from spendfuse_collector.store.tables.ledger import STANDARD_LABELS, calls
+
+EntryKey = tuple[int, bytes, bytes]
+# One figure for each of `TOTALS`, in that order.
+Figures = tuple[int, int, int, int, int, int, int]
+# A value for each of `STANDARD_LABELS`, then the other labels as a JSON object; "" for none.
+LabelColumns = tuple[str, ...]
+
+NANOSECONDS = 1_000_000_000
+_COLUMNS = tuple(calls.c.keys())
+_KEY = (calls.c.ended_ns, calls.c.trace_id, calls.c.span_id)
+_STANDARD = frozenset(STANDARD_LABELS)
+_BLANKS = ("",) * len(STANDARD_LABELS)
+
+
+@dataclass(slots=True)
+class Entry:
+    ended_ns: int
+    trace_id: bytes
+    span_id: bytes
+    run_id: str  # for another sender's span, its trace id in hex
+    labels: Mapping[str, str]
+    started_ns: int = 0
+    parent_span_id: bytes = b""
+    ours: bool = True  # written by Spendfuse's instrumentor
+    operation: str = "chat"  # invoke_workflow: a run that was stopped between its model calls
+    outcome: str = "ok"
+    requests: int = 1
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
+    cost_nano_usd: int = 0  # 0 when unpriced
+    cost_source: CostSource = "list"
+    response_model: str | None = None
+    response_id: str | None = None
+    error_type: str | None = None
+    rule: str | None = None
+    action: str | None = None
+    cause: str | None = None
+    leases: Sequence[str] = ()
+    crossed: Sequence[str] = ()
+    shape: str | None = None
+    counted: bool = True  # False: the twin of another entry, and in no total
+
+    @property
+    def key(self) -> EntryKey:
+        return self.ended_ns, self.trace_id, self.span_id
+
+    @property
+    def ended_epoch_seconds(self) -> int:
+        return self.ended_ns // NANOSECONDS
+
+    @property
+    def amounts(self) -> tuple[int, int, int, int, int]:
+        """One figure for each of `BILLED_MEASURES`, in that order."""
+        tokens_in, tokens_out = self.input_tokens, self.output_tokens
+        return self.cost_nano_usd, tokens_in + tokens_out, tokens_in, tokens_out, self.requests
+
+    @property
+    def figures(self) -> Figures:
+        refused, source = self.outcome == "refused", self.cost_source
+        return (
+            self.requests,
+            1 if refused else 0,
+            1 if source == "unpriced" and self.requests else 0,
+            self.input_tokens,
+            self.output_tokens,
+            self.cost_nano_usd,
+            self.cost_nano_usd if source == "estimated" else 0,
+        )
+
+
+def label_columns(labels: Mapping[str, str]) -> LabelColumns:
+    others = labels.keys() - _STANDARD
+    text = _json_object(tuple([(name, labels[name]) for name in others])) if others else ""
+    return (*map(labels.get, STANDARD_LABELS, _BLANKS), text)
+
+
+def labels_from(columns: Sequence[str]) -> dict[str, str]:
+    labels = {name: value for name, value in zip(STANDARD_LABELS, columns, strict=False) if value}
+    return labels | _parsed_object(columns[-1]) if columns[-1] else labels
+
+
+@lru_cache(4096)
+def _json_object(pairs: tuple[tuple[str, str], ...]) -> str:
+    return json.dumps(dict(sorted(pairs)), ensure_ascii=False, separators=(",", ":"))
+
+
+@lru_cache(4096)
+def _parsed_object(text: str) -> dict[str, str]:
+    return dict(json.loads(text))
+
+
+def insert_entries(conn: Connection, rows: Sequence[tuple[Any, ...]]) -> set[EntryKey]:
+    """Insert rows made by `to_row`, sorted, and return the keys of those that were new."""
+    key = [column.name for column in _KEY]
+    return set(map(tuple, insert_new(conn, calls, _COLUMNS, rows, returning=key)))
+
+
+def to_row(
+    entry: Entry,
+    figures: Figures,
+    labels: LabelColumns,
+    twin_keys: tuple[int | None, int | None],
+) -> tuple[Any, ...]:
+    return (
+        entry.ended_ns,
+        entry.trace_id,
+        entry.span_id,
+        entry.counted,
+        *figures,
+        *labels,
+        entry.run_id,
+        entry.started_ns,
+        entry.parent_span_id,
+        entry.ours,
+        entry.operation,
+        entry.outcome,
+        entry.cost_source,
+        entry.cache_read_tokens,
+        entry.cache_write_tokens,
+        entry.reasoning_tokens,
+        entry.response_model,
+        entry.response_id,
+        entry.error_type,
+        entry.rule,
+        entry.action,
+        entry.cause,
+        "\n".join(entry.leases) or None,
+        "\n".join(entry.crossed) or None,
+        entry.shape,
+        *twin_keys,
+    )
+
+
+def from_row(row: Any) -> Entry:
+    # By position: several times quicker than by name, and audits read a whole day.
+    row = tuple(row)
+    requests, _, _, input_tokens, output_tokens, cost_nano_usd, _ = row[4:11]
+    run_id, started_ns, parent_span_id, ours, operation, outcome, cost_source = row[20:27]
+    leases, crossed, shape = row[36:39]
+    return Entry(
+        *row[:3],
+        run_id,
+        labels_from(row[11:20]),
+        started_ns,
+        parent_span_id,
+        ours,
+        operation,
+        outcome,
+        requests,
+        input_tokens,
+        output_tokens,
+        *row[27:30],
+        cost_nano_usd,
+        cost_source,
+        *row[30:36],
+        leases.split("\n") if leases else (),
+        crossed.split("\n") if crossed else (),
+        shape,
+        row[3],
+    )  # type: ignore[call-arg]
+
+
+def read_entries(
+    conn: Connection,
+    since: float | None = None,
+    until: float | None = None,
+    *,
+    after: EntryKey | None = None,
+    limit: int = 5000,
+    run_id: str | None = None,
+) -> list[Entry]:
+    """One page of the counted entries that ended in [since, until), epoch seconds, oldest first.
+
+    For the next page, pass the last entry's `key` as `after`.
+    """
+    where: list[ColumnElement[bool]] = [calls.c.counted]
+    if after is not None:
+        where.append(tuple_(*_KEY) > after)
+    elif since is not None:
+        where.append(calls.c.ended_ns >= to_nanoseconds(since))
+    if until is not None:
+        where.append(calls.c.ended_ns < to_nanoseconds(until))
+    if run_id is not None:
+        where.append(calls.c.run_id == run_id)
+    query = select(calls).where(*where).order_by(*_KEY).limit(limit)
+    return [from_row(row) for row in conn.execute(query).all()]
+
+
+def iter_entries(
+    conn: Connection,
+    since: float | None = None,
+    until: float | None = None,
+    *,
+    run_id: str | None = None,
+) -> Iterator[Entry]:
+    """Every page of `read_entries`, in bounded memory."""
+    after = None
+    while page := read_entries(conn, since, until, after=after, limit=1000, run_id=run_id):
+        yield from page
+        after = page[-1].key
+
+
+def to_nanoseconds(epoch_seconds: float) -> int:
+    """Exact to the microsecond, and within what the column can hold."""
+    return min(max(round(epoch_seconds * 1_000_000) * 1000, 0), 2**63 - 1)

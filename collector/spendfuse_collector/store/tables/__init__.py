@@ -1,0 +1,1 @@
+"""Table declarations, one module for each part of the collector."""
