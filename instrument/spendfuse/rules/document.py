@@ -18,16 +18,19 @@ from spendfuse.rules.reading import fold
 
 MAX_FILE_BYTES = 1024 * 1024
 MAX_DEPTH = 20
-# In characters, once every alias is written out.
-MAX_EXPANDED_SIZE = 2 * MAX_FILE_BYTES
-_SIZE_OF_A_NODE = 4
+# With every alias written out. A long text counts as several, so that it can't be multiplied.
+MAX_VALUES = 100_000
+_CHARACTERS_A_VALUE = 100
 
+_MOST_KEYS_SEARCHED = 100
 _NULLS = ("~", "null", "Null", "NULL")
 _CURLY_QUOTES = tuple("\u2018\u2019\u201c\u201d\u201e")
 # What the line that YAML stopped at shows, and the cure. The line itself may hold a secret.
 _SYNTAX_ADVICE = (
     (r"^ *\t|^ *-\t", "indent with spaces, not tabs"),
-    (r"^ *\u00a0|[:-]\u00a0", "replace the no-break spaces with plain ones"),
+    (r"^[^#]*\u00a0", "replace the no-break spaces with plain ones"),
+    (r"^```", "remove the Markdown fence, at both ends of the file"),
+    (r"^(<{7}|={7}|>{7})", "resolve this merge conflict"),
     (r"[{\[].*[\s\[]\$\{", 'inside braces, put a variable in quotes: "${NAME}"'),
     (r"[\s\[,]\*", 'put a value that starts with * in quotes: "*"'),
     (r"[\s\[,][@%`]", "put a value that starts with @, % or ` in quotes"),
@@ -54,10 +57,13 @@ class Node(NamedTuple):
     def child(self, step: str | int) -> "Node | None":
         """The value at a key, in whatever case or near spelling it was typed, or at a position."""
         if isinstance(self.content, list) and isinstance(step, int):
-            return self.content[step] if step < len(self.content) else None
+            items: list[Node] = self.content
+            return items[step] if step < len(items) else None
         if isinstance(self.content, dict) and isinstance(step, str):
             if step in self.content:
                 return self.content[step]
+            if len(self.content) > _MOST_KEYS_SEARCHED:
+                return None
             typed = {fold(key): node for key, node in self.content.items()}
             return typed.get(step) or typed.get(closest(step, typed) or "")
         return None
@@ -125,6 +131,8 @@ def _syntax_problem(error: yaml.MarkedYAMLError, data: bytes) -> Problem:
         for pattern, advice in _SYNTAX_ADVICE:
             if 0 <= number < len(lines) and re.search(pattern, lines[number][:300]):
                 return Problem(number + 1, f"this is not valid YAML: {advice}")
+    if "nesting" in (error.problem or ""):
+        return Problem(marks[0] + 1, f"nested more than {MAX_DEPTH} deep")
     if re.search("flow|quoted", error.context or ""):
         advice = "check that the brackets and quotes that open here are closed"
         return Problem(marks[-1] + 1, f"this is not valid YAML ({error.problem}): {advice}")
@@ -156,16 +164,14 @@ class _Builder:
         line = event.start_mark.line + 1
         if isinstance(event, yaml.AliasEvent):
             if (node := self.anchors.get(event.anchor or "")) is None:
-                message = (
-                    "this alias has no anchor above it; put a glob that starts with * in quotes"
-                )
+                message = "this alias has no anchor above it; if it is a glob, put it in quotes"
                 raise RulesError(self.source, [*self.problems, Problem(line, message)])
             self._count(line, node.size, depth + node.depth)
             return node
         if event.tag not in (None, "tag:yaml.org,2002:str"):
             self.problems.append(Problem(line, "YAML tags aren't read; put text with ! in quotes"))
         size_before = self.size
-        self._count(line, _SIZE_OF_A_NODE + len(getattr(event, "value", "")), depth)
+        self._count(line, 1 + len(getattr(event, "value", "")) // _CHARACTERS_A_VALUE, depth)
         if isinstance(event, yaml.ScalarEvent):
             node = self._scalar(event.value, line, bare=not event.style)
         else:
@@ -189,7 +195,7 @@ class _Builder:
         elif bare and (text.startswith("\u00a0") or ":\u00a0" in text):
             self.problems.append(Problem(line, "replace the no-break spaces with plain ones"))
         content = None if bare and text in _NULLS else text
-        return Node(line, content, _SIZE_OF_A_NODE + len(text), bare=bare)
+        return Node(line, content, 1 + len(text) // _CHARACTERS_A_VALUE, bare=bare)
 
     def _pairs(self, depth: int, *, in_braces: bool) -> dict[str, Node]:
         pairs: dict[str, Node] = {}
@@ -214,7 +220,8 @@ class _Builder:
                     self.problems.append(Problem(line, f"{quoted(key)} has no value"))
                 pairs[key] = value._replace(line=line, content=None if blank else value.content)
             previous = value.content if isinstance(value.content, str) else ""
-        return merged | pairs
+        own = set(map(fold, pairs)) if merged else set()
+        return {key: node for key, node in merged.items() if fold(key) not in own} | pairs
 
     def _merged(self, value: Node, line: int) -> dict[str, Node]:
         merged: dict[str, Node] = {}
@@ -233,8 +240,8 @@ class _Builder:
         self.size += size
         if depth > MAX_DEPTH:
             raise RulesError(self.source, [Problem(line, f"nested more than {MAX_DEPTH} deep")])
-        if self.size > MAX_EXPANDED_SIZE:
-            message = "with its aliases written out, the file is larger than the limit of 2 MiB"
+        if self.size > MAX_VALUES:
+            message = f"with any aliases written out, there are over {MAX_VALUES:,} keys and values"
             raise RulesError(self.source, [Problem(line, message)])
 
 

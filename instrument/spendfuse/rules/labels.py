@@ -7,7 +7,7 @@ from pydantic import BeforeValidator
 
 from spendfuse.rules.measures import MEASURES
 from spendfuse.rules.problems import quoted
-from spendfuse.rules.reading import read_text
+from spendfuse.rules.reading import fold, read_text
 from spendfuse.rules.windows import WINDOWS
 
 LOCAL_SCOPES: Final = ("call", "run", "process")
@@ -25,12 +25,12 @@ _REPORT_WORDS = ("by", "since", "until", "limit", "offset", "refused", "unpriced
 
 def read_label(value: object) -> str:
     name = read_text(value).strip()
-    if name.lower() in (*BUILT_IN_LABELS, *LOCAL_SCOPES):
-        return name.lower()
-    if not re.fullmatch(r"[^\W\d][\w.-]{0,63}", name):
+    if fold(name) in (*BUILT_IN_LABELS, *LOCAL_SCOPES):
+        return fold(name)
+    if not re.fullmatch(r"[^\W\d][\w.-]{0,63}(?<![.-])", name):
         raise ValueError(
-            f"{quoted(name)} can't be a label: start with a letter, and use up to 64 letters, "
-            "digits, `_`, `-` and `.`"
+            f"{quoted(name)} can't be a label: use up to 64 letters, digits and `_`, "
+            "with `-` or `.` only between them, and no digit first"
         )
     return name
 

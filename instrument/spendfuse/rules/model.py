@@ -77,7 +77,9 @@ _Offline = Annotated[
     keyword_schema(("block", "allow")),
 ]
 _BaseUrl = Annotated[str, BeforeValidator(lambda url: read_url(url).rstrip("/"))]
-_INSIDE_LIMIT = {measure: f"put it inside `limit: {{{measure}: ...}}`" for measure in MEASURES}
+_INSIDE_LIMIT: dict[str, str] = {
+    measure: f"put it inside `limit: {{{measure}: ...}}`" for measure in MEASURES
+}
 
 
 def format_key(key: Key) -> str:
@@ -124,7 +126,7 @@ class Rule(Section):
         60.0, alias="max_wait", description="The longest wait in which nothing moves."
     )
     offline: _Offline | None = Field(None, description="While the collector is unreachable.")
-    alert: Alert = Field(default_factory=Alert, validate_default=True)
+    alert: Alert = Field({}, validate_default=True)
 
     def __hash__(self) -> int:
         return hash(self.name)

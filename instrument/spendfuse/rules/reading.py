@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cache
 from importlib.resources import files
 from typing import Annotated, Any, ClassVar, Self, TypeVar
+from unicodedata import normalize
 
 from pydantic import (
     BaseModel,
@@ -59,7 +60,7 @@ def reject(mistakes: Iterable[Mistake]) -> None:
 
 def fold(word: object) -> str:
     """A keyword without regard to letter case, or to `-` and spaces for `_`."""
-    return re.sub(r"[-\s]+", "_", str(word).strip().lower())
+    return re.sub(r"[-\s]+", "_", normalize("NFKC", str(word)).strip().lower())
 
 
 def known_keys(
@@ -161,8 +162,8 @@ def one_or_list_schema(item: dict[str, Any]) -> dict[str, Any]:
 
 def _read_name(value: object) -> str:
     name = read_text(value).strip()
-    if not name or len(name) > 500 or not name.isprintable():
-        raise ValueError("expected a name of 1 to 500 printable characters")
+    if not name or len(name) > 500 or re.search(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", name):
+        raise ValueError("expected a name of 1 to 500 characters, on one line")
     return name
 
 

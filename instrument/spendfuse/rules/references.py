@@ -20,6 +20,7 @@ _MEANT = {
 
 def broken_references(root: Node) -> Iterator[Problem]:
     labels = dict.fromkeys((*BUILT_IN_LABELS, *_pairs(root.child("labels"))))
+    scopes = dict.fromkeys(LOCAL_SCOPES) | labels
     receivers = _pairs(root.child("receivers"))
     yield from _check_match(root.child("require"), labels)
     first_lines: dict[str, int] = {}
@@ -30,7 +31,7 @@ def broken_references(root: Node) -> Iterator[Problem]:
                 yield Problem(name.line, f"{message} {first_lines[text]}")
             first_lines.setdefault(text, name.line)
         for line, word in _words(rule.child("per")):
-            yield from _check_label(line, word, dict.fromkeys(LOCAL_SCOPES) | labels)
+            yield from _check_label(line, word, scopes)
         for section in (rule, *_items(rule.child("overrides"))):
             yield from _check_match(section.child("match"), labels)
         for line, word in _words((alert := rule.child("alert")) and alert.child("to")):
@@ -43,7 +44,11 @@ def broken_references(root: Node) -> Iterator[Problem]:
 
 
 def _check_match(match: Node | None, labels: dict[str, None]) -> Iterator[Problem]:
+    seen = set()
     for label, values in _pairs(match).items():
+        if fold(label) in BUILT_IN_LABELS and fold(label) in seen:
+            yield Problem(values.line, f"`{fold(label)}` is given twice; list its values together")
+        seen.add(fold(label))
         yield from _check_label(values.line, label, labels)
         if values.bare and isinstance(values.content, str) and "," in values.content:
             advice = "write a list in brackets, or one value in quotes"
