@@ -110,6 +110,7 @@ class CreditStuck(AccountEvent):
 
 class Digest(BaseEvent):
     kind: Literal["digest"] = "digest"
+    receiver: str
     day: date
     cost_nano_usd: int
     previous_cost_nano_usd: int
@@ -128,13 +129,13 @@ class Trial(BaseEvent):
     receiver: str
 
 
+TallyEvent = CallsStopped | LocalThresholdCrossed | UnpricedModel
+
 Event = (
     ThresholdCrossed
     | Forecast
     | Spike
-    | CallsStopped
-    | LocalThresholdCrossed
-    | UnpricedModel
+    | TallyEvent
     | KillStarted
     | KillLifted
     | LimitRaised
