@@ -22,6 +22,39 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name=op.f("actions_pkey")),
     )
     op.create_table(
+        "alert_marks",
+        sa.Column("id", NAME, nullable=False),
+        sa.Column("expires_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("alert_marks_pkey")),
+    )
+    op.create_index(op.f("alert_marks_expires_at_idx"), "alert_marks", ["expires_at"], unique=False)
+    op.create_table(
+        "alert_tallies",
+        sa.Column("id", NAME, nullable=False),
+        sa.Column("untold", sa.Text(), nullable=True),
+        sa.Column("quiet_until", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("alert_tallies_pkey")),
+    )
+    op.create_table(
+        "alerts",
+        sa.Column("id", NAME, nullable=False),
+        sa.Column("at", sa.Double(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("rule", NAME, nullable=True),
+        sa.Column("event", sa.Text(), nullable=False),
+        sa.Column("routed", sa.Boolean(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("alerts_pkey")),
+    )
+    op.create_index(op.f("alerts_at_idx"), "alerts", ["at"], unique=False)
+    op.create_index(
+        "alerts_unrouted_idx",
+        "alerts",
+        ["at"],
+        unique=False,
+        postgresql_where=sa.text("NOT routed"),
+        sqlite_where=sa.text("NOT routed"),
+    )
+    op.create_table(
         "calls",
         sa.Column("ended_ns", sa.BigInteger(), nullable=False),
         sa.Column("trace_id", sa.LargeBinary(), nullable=False),
@@ -121,12 +154,35 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name=op.f("losses_pkey")),
     )
     op.create_table(
+        "outbox",
+        sa.Column("alert_id", NAME, nullable=False),
+        sa.Column("receiver", NAME, nullable=False),
+        sa.Column("at", sa.Double(), nullable=False),
+        sa.Column("topic", NAME, nullable=False),
+        sa.Column("subject", NAME, nullable=False),
+        sa.Column("mutable", sa.Boolean(), nullable=False),
+        sa.Column("state", NAME, nullable=False),
+        sa.Column("attempts", sa.Integer(), nullable=False),
+        sa.Column("error", sa.Text(), nullable=True),
+        sa.Column("tried_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("alert_id", "receiver", name=op.f("outbox_pkey")),
+    )
+    op.create_index("outbox_state_idx", "outbox", ["state", "receiver", "tried_at"], unique=False)
+    op.create_table(
         "processes",
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("service", sa.Text(), nullable=False),
         sa.Column("applied_version", sa.BigInteger(), nullable=False),
         sa.Column("live_until", sa.Double(), nullable=False),
         sa.PrimaryKeyConstraint("id", name=op.f("processes_pkey")),
+    )
+    op.create_table(
+        "receiver_turns",
+        sa.Column("receiver", NAME, nullable=False),
+        sa.Column("ready_at", sa.Double(), nullable=False),
+        sa.Column("claimed_until", sa.Double(), nullable=False),
+        sa.Column("failures", sa.Integer(), nullable=False),
+        sa.PrimaryKeyConstraint("receiver", name=op.f("receiver_turns_pkey")),
     )
     op.create_table(
         "rollups",
@@ -191,16 +247,32 @@ def upgrade() -> None:
         sqlite_with_rowid=False,
     )
     op.create_index("runs_cost_bin_idx", "runs", ["cost_bin", "first_ns"], unique=False)
+    op.create_table(
+        "silences",
+        sa.Column("id", NAME, nullable=False),
+        sa.Column("receiver", NAME, nullable=False),
+        sa.Column("rule", NAME, nullable=False),
+        sa.Column("key", sa.Text(), nullable=False),
+        sa.Column("until", sa.Double(), nullable=False),
+        sa.Column("origin", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("silences_pkey")),
+    )
 
 
 def downgrade() -> None:
+    op.drop_table("silences")
     op.drop_table("runs")
     op.drop_table("rule_sets")
     op.drop_table("rollups")
+    op.drop_table("receiver_turns")
     op.drop_table("processes")
+    op.drop_table("outbox")
     op.drop_table("losses")
     op.drop_table("kills")
     op.drop_table("fleet")
     op.drop_table("days")
     op.drop_table("calls")
+    op.drop_table("alerts")
+    op.drop_table("alert_tallies")
+    op.drop_table("alert_marks")
     op.drop_table("actions")
