@@ -103,6 +103,11 @@ def token_path(home: Path, role: Role) -> Path:
 
 
 def local_token(home: Path, role: Role) -> str | None:
+    """The token to send. A collector takes a list, for rotation; of that, it is the first."""
+    return next(iter((_token_text(home, role) or "").replace(",", " ").split()), None)
+
+
+def _token_text(home: Path, role: Role) -> str | None:
     """The role's variable, else the token that a collector generated into the state folder."""
     source = token_variable(role)
     token = _variable(source)
@@ -121,9 +126,9 @@ def local_tokens(home: Path, create: bool = False) -> dict[Role, str]:
     """The tokens at hand, by role. With `create`, those that are missing are generated, once."""
     tokens: dict[Role, str] = {}
     for role in ROLES:
-        if create and local_token(home, role) is None:
+        if create and _token_text(home, role) is None:
             _generate_token(home, role)
-        if token := local_token(home, role):
+        if token := _token_text(home, role):
             tokens[role] = token
     return tokens
 
@@ -155,7 +160,7 @@ def _generate_token(home: Path, role: Role) -> None:
             f"can't write {path} ({error.strerror}); set {token_variable(role)}, "
             "or SPENDFUSE_HOME to a folder that can be written"
         ) from None
-    if local_token(home, role) is None:
+    if _token_text(home, role) is None:
         raise ConfigurationError(f"{path} is empty or can't be read; delete it to get a new token")
 
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
-from spendfuse.rules.matching import Match, matches
+from spendfuse.rules.matching import matches
 
 RUN = "run"
 
@@ -14,7 +14,8 @@ RUN = "run"
 @dataclass(frozen=True)
 class Kill:
     id: str
-    match: Match  # labels, or `run`; empty when everything is stopped
+    # The globs of each label, or of `run`. Empty when everything is stopped.
+    match: dict[str, tuple[str, ...]] = field(hash=False)
     reason: str = ""
     expires_at: datetime | None = None
 

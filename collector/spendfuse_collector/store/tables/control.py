@@ -2,7 +2,7 @@
 
 from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, Integer, Table, Text
 
-from spendfuse_collector.store.schema import metadata
+from spendfuse_collector.store.schema import Name, Serial, metadata
 
 # One row. Whoever changes rules or kills locks it, so versions rise in the order of commits.
 fleet = Table(
@@ -28,7 +28,7 @@ rule_sets = Table(
 kills = Table(
     "kills",
     metadata,
-    Column("id", Text, primary_key=True),
+    Column("id", Name, primary_key=True),
     Column("match", JSON, nullable=False),
     Column("reason", Text, nullable=False),
     Column("origin", Text, nullable=False),
@@ -42,7 +42,7 @@ kills = Table(
 processes = Table(
     "processes",
     metadata,
-    Column("id", Text, primary_key=True),
+    Column("id", Name, primary_key=True),
     Column("service", Text, nullable=False),
     Column("applied_version", BigInteger, nullable=False),
     Column("live_until", Double, nullable=False),
@@ -51,7 +51,7 @@ processes = Table(
 actions = Table(
     "actions",
     metadata,
-    Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("id", Serial, primary_key=True),
     Column("at", Double, nullable=False),
     Column("action", Text, nullable=False),
     Column("subject", Text, nullable=False),
