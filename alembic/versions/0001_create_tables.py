@@ -132,7 +132,7 @@ def upgrade() -> None:
     )
     op.create_table(
         "kills",
-        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("id", NAME, nullable=False),
         sa.Column("match", sa.JSON(), nullable=False),
         sa.Column("reason", sa.Text(), nullable=False),
         sa.Column("origin", sa.Text(), nullable=False),
@@ -170,7 +170,7 @@ def upgrade() -> None:
     op.create_index("outbox_state_idx", "outbox", ["state", "receiver", "tried_at"], unique=False)
     op.create_table(
         "processes",
-        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("id", NAME, nullable=False),
         sa.Column("service", sa.Text(), nullable=False),
         sa.Column("applied_version", sa.BigInteger(), nullable=False),
         sa.Column("live_until", sa.Double(), nullable=False),
