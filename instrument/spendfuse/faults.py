@@ -1,9 +1,17 @@
 """Keeps Spendfuse's own bugs and troubles away from the host program."""
 
+import functools
 import logging
 import os
 import sys
 import traceback
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+from spendfuse.errors import Refusal
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 logger = logging.getLogger("spendfuse")
 
@@ -31,6 +39,25 @@ def report(where: str) -> None:
     if fault_file := os.environ.get("SPENDFUSE_FAULT_FILE"):
         with open(fault_file, "a", encoding="utf-8") as file:  # noqa: PTH123
             file.write(f"{where}\n{traceback.format_exc()}\n")
+
+
+def contained(where: str) -> Callable[[Callable[P, T]], Callable[P, T | None]]:
+    """Make a function report its bugs and return None. Refusals and cancellation pass."""
+
+    def decorate(function: Callable[P, T]) -> Callable[P, T | None]:
+        @functools.wraps(function)
+        def safe(*args: P.args, **kwargs: P.kwargs) -> T | None:
+            try:
+                return function(*args, **kwargs)
+            except Refusal:
+                raise
+            except Exception:
+                report(where)
+                return None
+
+        return safe
+
+    return decorate
 
 
 def warn_once(topic: object, message: str) -> None:

@@ -1,0 +1,68 @@
+"""The exceptions with which Spendfuse stops a call."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from decimal import Decimal
+from typing import Any, Literal, Self
+
+Cause = Literal[
+    "exhausted",
+    "too_large",
+    "loop",
+    "deadline",
+    "busy",
+    "offline",
+    "unpriced",
+    "unlabelled",
+    "killed",
+]
+
+
+class Refusal(RuntimeError):
+    """Spendfuse would not let a call go on. Trying again at once won't help."""
+
+    is_retryable = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self.args, vars(self)
+
+    def copy(self) -> Self:
+        """The same refusal, with no traceback, to be raised in another place."""
+        twin = type(self)(*self.args)
+        vars(twin).update(vars(self))
+        return twin
+
+
+class ConfigurationError(Refusal):
+    """Spendfuse is switched on but can't guard, so no model call is sent."""
+
+
+@dataclass(eq=False, repr=False)
+class BudgetExceeded(Refusal):
+    """A rule or a `Budget` refused a call, or cut its reply short."""
+
+    message: str
+    cause: Cause = "exhausted"
+    rule: str | None = None
+    key: Mapping[str, str] = field(default_factory=dict)  # the account's labels
+    measure: str | None = None
+    limit: Decimal | int | float | None = None
+    spent: Decimal | int | float | None = None
+    partial: Any = None  # the reply so far: an AIMessage, or text from a completion model
+    retry_at: datetime | None = None
+
+    def __post_init__(self) -> None:
+        self.args = (self.message,)
+
+
+@dataclass(eq=False, repr=False)
+class Killed(BudgetExceeded):
+    """The kill switch stopped the call. Its reason is for operators, so not in the message."""
+
+    cause: Cause = "killed"
+    id: str = ""
+    match: Mapping[str, str | list[str]] = field(default_factory=dict)
+    reason: str = ""

@@ -1,0 +1,85 @@
+"""One call's passage through the guard."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from spendfuse.errors import BudgetExceeded
+from spendfuse.guard.accounts import Account
+from spendfuse.guard.demand import Demand
+from spendfuse.guard.fleet import Need
+from spendfuse.guard.plans import Claim, Plan, Terms
+from spendfuse.guard.scope import Branch, Run, Tally
+
+if TYPE_CHECKING:
+    from spendfuse.guard.budget import Budget
+
+# Who began each step on the way to a call, innermost first: (thread or task, the steps outside).
+Lineage = tuple[int, Any] | None
+
+
+class Ticket:
+    """A call, or with no demand a question about the room for one.
+
+    Defaults stand on the class, since most calls never wait and are never stopped.
+    """
+
+    branches: Sequence[Branch] = ()
+
+    # The decision: `granted` or `stop`; neither while it waits.
+    granted = False
+    stop: BudgetExceeded | None = None
+    holds: Sequence[tuple[Claim, Account, int]] = ()
+    output_limit = 0
+    limited_by: Claim | None = None  # why `output_limit` is below the request's own
+    limited_on: Account | None = None
+    deadline = math.inf
+    deadline_claim: tuple[Claim, Tally] | None = None
+    crossed: Sequence[str] = ()
+    retrying = False  # the request is built by now, so its output limit can't change
+    only_stale = False  # a question that just refreshes the accounts of `downgrade` rules
+
+    # While it waits.
+    number = 0
+    needs: Sequence[Need] = ()
+    short: Sequence[tuple[Claim, Account]] = ()
+    waiting_since = 0.0
+    answered = False
+    progress: object = None
+    moved_at = 0.0
+    jumps_queue = False
+    wake: Callable[[], object] | None = None
+
+    # To tell when a call would wait on itself.
+    thread = 0
+    is_async = False
+    lineage: Lineage = None
+    paused_at = 0  # how far a stream has come, while its reader has the turn; else 0
+
+    # Set by the caller: breaks off the request in flight. Called from any thread.
+    interrupt: Callable[[BudgetExceeded], object] | None = None
+
+    def __init__(
+        self, plan: Plan, run: Run, demand: Demand | None, budgets: Sequence[Budget] = ()
+    ) -> None:
+        self.plan = plan
+        self.run = run
+        self.demand = demand
+        self.budgets = budgets
+
+    @property
+    def labels(self) -> Mapping[str, str]:
+        return self.plan.labels
+
+    @property
+    def decided(self) -> bool:
+        return self.granted or self.stop is not None
+
+    def terms(self) -> list[tuple[Terms, Tally]]:
+        """Every set of limits that binds it, with where their local totals are kept."""
+        terms: list[tuple[Terms, Tally]] = [(self.plan, self.run)]
+        for budget in self.budgets:
+            terms.append((budget.terms, budget))
+        return terms
