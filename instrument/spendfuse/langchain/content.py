@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
 
 from spendfuse.pricing.media import Allowance, MediaKind, media_allowance, sealed_allowance
+
+if TYPE_CHECKING:
+    from langchain_core.messages import BaseMessage
 
 # The id and framing that a provider puts around a tool call and around its result.
 _TOOL_CALL = Allowance(bound=64, estimate=8)
@@ -35,12 +38,42 @@ _DATA_KEYS = ("base64", "data", "bytes", "file_data", "url", "image_url")
 _TOOL_CALL_TYPES = frozenset({"tool_use", "tool_call", "tool_call_chunk", "function_call"})
 _SEALED_KEYS = frozenset({"signature", "encrypted_content", "encrypted_index"})
 _UNBILLED_KEYS = frozenset({"type", "id", "index", "cache_control"})
+_FINGERPRINT_SAMPLES = 256
+
+# An answer is a tool's result, which is only valid straight after the reply that called the tool.
+Role = Literal["system", "question", "reply", "answer"]
+
+_ROLES: dict[str, Role] = {
+    "system": "system",
+    "developer": "system",
+    "SystemMessageChunk": "system",
+    "human": "question",
+    "user": "question",
+    "HumanMessageChunk": "question",
+    "tool": "answer",
+    "function": "answer",
+    "ToolMessageChunk": "answer",
+    "FunctionMessageChunk": "answer",
+}
+
+
+def role_of(message: BaseMessage) -> Role:
+    fields = message.__dict__
+    role = _ROLES.get(fields.get("role") or fields["type"], "reply")
+    if role == "question" and isinstance(blocks := fields["content"], list):
+        # Anthropic's own format carries tool results in the user's turn.
+        for block in blocks:
+            if isinstance(block, dict) and block.get("type") == "tool_result":
+                return "answer"
+    return role
 
 
 @dataclass(slots=True)
 class Content:
-    texts: list[str] = field(default_factory=list)
-    allowances: list[Allowance] = field(default_factory=list)
+    texts: list[str]
+    allowances: list[Allowance]
+    # Each piece of media: its place among the texts, its allowance, and what tells it from others.
+    media: list[tuple[int, Allowance, str]]
 
     def add_messages(self, messages: Iterable[Any]) -> None:
         add_text = self.texts.append
@@ -89,7 +122,7 @@ class Content:
             for item in value:
                 self._add_value(item)
         elif isinstance(value, bytes):
-            self.allowances.append(media_allowance("file", len(value)))
+            self._add_media("file", {"bytes": value})
         elif value is not None:
             self.texts.append(str(value))
 
@@ -97,7 +130,7 @@ class Content:
         # Bedrock's blocks have no type: their one key names it.
         block_type = str(block.get("type") or next(iter(block), ""))
         if block_type in _MEDIA_TYPES and not _holds_plain_text(block):
-            self.allowances.append(_media(_MEDIA_TYPES[block_type], block))
+            self._add_media(_MEDIA_TYPES[block_type], _flattened(block))
             return
         if block_type == "redacted_thinking":
             self.allowances.append(sealed_allowance(len(block.get("data", ""))))
@@ -110,6 +143,16 @@ class Content:
             elif key not in _UNBILLED_KEYS:
                 self._add_value(value)
 
+    def _add_media(self, kind: MediaKind, fields: dict[str, Any]) -> None:
+        allowance = _allowance(kind, fields)
+        self.allowances.append(allowance)
+        samples = [
+            (len(value), value[:: len(value) // _FINGERPRINT_SAMPLES + 1])
+            for value in fields.values()
+            if isinstance(value, str | bytes)
+        ]
+        self.media.append((len(self.texts), allowance, str(samples)))
+
 
 def _holds_plain_text(block: dict[str, Any]) -> bool:
     source = block.get("source")
@@ -118,8 +161,7 @@ def _holds_plain_text(block: dict[str, Any]) -> bool:
     return block.get("source_type") == "text"
 
 
-def _media(kind: MediaKind, block: dict[str, Any]) -> Allowance:
-    fields = _flattened(block)
+def _allowance(kind: MediaKind, fields: dict[str, Any]) -> Allowance:
     mime = str(fields.get("mime_type") or fields.get("media_type") or "")
     size_bytes = None
     for key in _DATA_KEYS:

@@ -78,10 +78,10 @@ def measure(
 ) -> PromptSize:
     """Size a chat's messages, a completion's prompt or the texts to embed."""
     if isinstance(prompt, str):
-        return PromptSize(Content([prompt], []), 1)
+        return PromptSize(Content([prompt], [], []), 1)
     if prompt and isinstance(prompt[0], str):
-        return PromptSize(Content(list(map(str, prompt)), []), len(prompt))
-    content = Content([], [_REQUEST])
+        return PromptSize(Content(list(map(str, prompt)), [], []), len(prompt))
+    content = Content([], [_REQUEST], [])
     content.add_messages(prompt)
     if kwargs and (texts := argument_texts(kwargs)):
         content.texts += texts
@@ -91,7 +91,7 @@ def measure(
 
 def measure_messages(messages: Sequence[BaseMessage]) -> PromptSize:
     """What these messages add to a prompt: the parts of a prompt sum to its `measure`."""
-    content = Content([], [])
+    content = Content([], [], [])
     content.add_messages(messages)
     return PromptSize(content, len(messages))
 

@@ -4,41 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from math import inf
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
+from spendfuse.langchain.content import Role, role_of
 from spendfuse.langchain.prompts import measure, measure_messages
 from spendfuse.pricing.bounds import estimate_tokens
 
 if TYPE_CHECKING:
     from langchain_core.documents import Document
     from langchain_core.messages import BaseMessage
-
-# An answer is a tool's result, which is only valid straight after the reply that called the tool.
-Role = Literal["system", "question", "reply", "answer"]
-
-_ROLES: dict[str, Role] = {
-    "system": "system",
-    "developer": "system",
-    "SystemMessageChunk": "system",
-    "human": "question",
-    "user": "question",
-    "HumanMessageChunk": "question",
-    "tool": "answer",
-    "function": "answer",
-    "ToolMessageChunk": "answer",
-    "FunctionMessageChunk": "answer",
-}
-
-
-def role_of(message: BaseMessage) -> Role:
-    fields = message.__dict__
-    role = _ROLES.get(fields.get("role") or fields["type"], "reply")
-    if role == "question" and isinstance(blocks := fields["content"], list):
-        # Anthropic's own format carries tool results in the user's turn.
-        for block in blocks:
-            if isinstance(block, dict) and block.get("type") == "tool_result":
-                return "answer"
-    return role
 
 
 def trim_history(
