@@ -88,7 +88,10 @@ class Content:
             if fields["name"]:
                 add_text(fields["name"])
             if "tool_calls" in fields and (
-                fields["tool_calls"] or fields["additional_kwargs"] or fields["invalid_tool_calls"]
+                fields["tool_calls"]
+                or fields["invalid_tool_calls"]
+                or "reasoning_content" in (extras := fields["additional_kwargs"])
+                or "function_call" in extras
             ):
                 self._add_reply_fields(fields)
 

@@ -90,7 +90,7 @@ _BOUND = _Scale(
 _ESTIMATE = _Scale(
     pairs={
         (_ANY, "axA0"): 1,
-        (" ", "ax"): 0.86,
+        (" ", "ax"): 0.84,
         ("A", "ax"): 0.5,
         ("ax+", "a"): 0.04,
         ("ax+", "x"): 0.2,
