@@ -97,7 +97,6 @@ class Farewell(_Wire):
     """A holder is gone and the ledger has its every call, so the rest of its credit is free."""
 
     holder: _Holder
-    seq: _Amount = 0
     # By lease number, what calls with an unknown outcome may have cost beyond their estimates.
     kept: Annotated[list[tuple[_Amount, _Amount]], Field(max_length=100_000)] = []
     dropped_calls: _Amount = 0

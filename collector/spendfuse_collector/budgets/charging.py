@@ -1,0 +1,220 @@
+"""Charges the ledger's calls to shared accounts."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+
+from sqlalchemy import Connection
+
+from spendfuse.rules.measures import BILLED_MEASURES
+from spendfuse.rules.model import Key, Rule, RuleSet
+from spendfuse.wire.leases import FOREVER, Bounds, LeaseName
+from spendfuse_collector.budgets.granting import recall_spare_credit
+from spendfuse_collector.budgets.recalls import push_recalls
+from spendfuse_collector.budgets.series import (
+    forgets_idle_accounts,
+    series_of,
+    shared_rules,
+    window_at,
+)
+from spendfuse_collector.store.accounts import (
+    EXHAUSTED_PERCENT,
+    AccountChange,
+    AccountRow,
+    Charge,
+    Series,
+    charge_accounts,
+    ledger_totals,
+    name_account,
+    recount_accounts,
+    write_marks,
+    write_rule_limit,
+)
+from spendfuse_collector.store.dialect import lock, now_epoch_seconds
+from spendfuse_collector.store.entries import NANOSECONDS, Entry
+from spendfuse_collector.store.leases import LeaseRow, write_leases
+
+SESSION_IDLE_SECONDS = 30 * 86_400
+_LOCK = "accounts"  # a recount has it alone, so that no call is counted twice or missed
+_OUT_OF_ROOM = ("exhausted", "too_large")
+
+
+class Tally:
+    """What a batch of entries adds to accounts and leases. No I/O."""
+
+    def __init__(self, rules: RuleSet, new: Sequence[Entry], taken_back: Sequence[Entry]) -> None:
+        self.charges: list[Charge] = []
+        self._leased: Counter[tuple[int, str, int]] = Counter()
+        self._refusing: set[int] = set()
+        signed = [(entry, entry.amounts) for entry in new]
+        signed += [(entry, tuple(-amount for amount in entry.amounts)) for entry in taken_back]
+        for rule in shared_rules(rules):
+            matching = signed
+            if rule.match or "session" in rule.per:
+                matching = [pair for pair in signed if _counts(rule, pair[0].labels)]
+            for series in series_of(rule):
+                self._add(series, matching)
+
+    def _add(self, series: Series, signed: Iterable[tuple[Entry, Sequence[int]]]) -> None:
+        rule, index = series.rule, BILLED_MEASURES.index(series.measure)
+        labels, blanks = rule.key_labels, ("",) * len(rule.key_labels)
+        charges: dict[tuple[tuple[str, ...], Bounds], Charge] = {}
+        latest: dict[int, Entry] = {}
+        window = FOREVER
+        for entry, amounts in signed:
+            amount = amounts[index]
+            refused = entry.rule == rule.name and entry.cause in _OUT_OF_ROOM
+            if not (amount or refused):
+                continue
+            lease = _lease_names(tuple(entry.leases)).get(series.tag) if entry.leases else None
+            if rule.window:
+                # A call that ends in the next window was paid for in the one that admitted it.
+                at = entry.ended_ns // NANOSECONDS
+                if lease and 0 <= lease.window_start <= at + 86_400:
+                    at = lease.window_start
+                if not window[0] <= at < window[1]:
+                    window = window_at(rule, at)
+            values = tuple(map(entry.labels.get, labels, blanks))
+            charge = charges.get((values, window))
+            if charge is None:
+                name = name_account(series, tuple(zip(labels, values, strict=True)), window)
+                charge = charges[values, window] = Charge(name, 0, None, 0)
+            account_id = charge.name.id
+            charge.amount += amount
+            if latest.setdefault(account_id, entry).ended_ns < entry.ended_ns:
+                latest[account_id] = entry
+            if lease:
+                self._leased[account_id, lease.holder, lease.number] += amount
+            if refused:
+                self._refusing.add(account_id)
+
+        now = int(time.time())
+        for charge in charges.values():
+            entry = latest[charge.name.id]
+            charge.rule_limit = rule.limits_for(entry.labels).get(series.measure)
+            charge.used_at = min(entry.ended_ns // NANOSECONDS, now)
+        self.charges += charges.values()
+
+    def charge_leases(self, account: AccountRow) -> list[LeaseRow]:
+        """Move what the entries cost from held to spent, and return the leases that changed."""
+        changed = []
+        for row in account.leases:
+            if amount := self._leased.get((account.id, row.holder, row.number)):
+                row.charged += amount
+                changed.append(row)
+        return changed
+
+    def mark(self, account: AccountRow, limit: int) -> bool:
+        """Note a refusal and whether the account is exhausted. True if either is news."""
+        before = account.refused_under, account.exhausted
+        # With `held`, since the spend that left no room may reach the ledger after the refusal.
+        if (
+            account.id in self._refusing
+            and (account.spent + account.held) * 100 >= limit * EXHAUSTED_PERCENT
+        ):
+            account.refused_under = limit
+        account.exhausted = account.is_exhausted
+        return before != (account.refused_under, account.exhausted)
+
+
+def charge(
+    conn: Connection, rules: RuleSet, new: Sequence[Entry], taken_back: Sequence[Entry] = ()
+) -> list[AccountChange]:
+    """Add entries that are new to the ledger, and take off those found to be twins."""
+    tally = Tally(rules, new, taken_back)
+    if not tally.charges:
+        return []
+    lock(conn, _LOCK, shared=True)
+    accounts = charge_accounts(conn, tally.charges)
+    changes, marked, leases, recalled = [], [], [], []
+    for added in tally.charges:
+        series, key, window = added.name[:3]
+        account = accounts[added.name.id]
+        leases += tally.charge_leases(account)
+        if (limit := account.limit) is None:
+            continue
+        # Calls that no lease paid for have used room that was lent out.
+        if account.leases and account.spent + account.held > limit:
+            recalled += recall_spare_credit(account.leases, now_epoch_seconds(conn))
+        exhausted_before = bool(account.exhausted)
+        if tally.mark(account, limit):
+            marked.append(account)
+        changes.append(
+            AccountChange(
+                series.rule,
+                key,
+                *((None, None) if window == FOREVER else window),
+                series.measure,
+                limit,
+                account.spent - added.amount,
+                account.spent,
+                exhausted_before,
+                account.exhausted,
+            )
+        )
+    write_marks(conn, marked)
+    write_leases(conn, dict.fromkeys(leases + recalled))
+    if recalled:
+        push_recalls(conn)
+    return changes
+
+
+def adopt(conn: Connection, old_rules: RuleSet, new_rules: RuleSet) -> None:
+    """Bring accounts in line with new rules. It deletes nothing, and may be repeated."""
+    before = {rule.name: rule for rule in shared_rules(old_rules)}
+    now = now_epoch_seconds(conn)
+    for rule in shared_rules(new_rules):
+        old = before.get(rule.name)
+        if old is None or _counting(old) != _counting(rule):
+            _recount(conn, rule, now)
+        elif rule.overrides and (old.limit, old.overrides) != (rule.limit, rule.overrides):
+            _recount(conn, rule, now)  # only the ledger knows which labels choose each limit
+        if old != rule and not rule.overrides:
+            for series in series_of(rule):
+                write_rule_limit(conn, series, window_at(rule, now), rule.limit[series.measure])
+
+
+def _counting(rule: Rule) -> object:
+    return rule.match, {series.tag for series in series_of(rule)}
+
+
+def _recount(conn: Connection, rule: Rule, now: float) -> None:
+    lock(conn, _LOCK)
+    window = window_at(rule, now)
+    since = int(now) - SESSION_IDLE_SECONDS if forgets_idle_accounts(rule) else window[0]
+    judged = [*rule.match, *(label for override in rule.overrides for label in override.match)]
+    sums = ledger_totals(conn, rule.key_labels, judged, since, window[1] or None)
+    all_series = series_of(rule)
+    totals: dict[tuple[Key, Series], Charge] = {}
+    for _, group in itertools.groupby(sums, key=lambda row: row[0]):
+        for _, labels, used_at, amounts in sorted(group, key=lambda row: row[2]):
+            if not _counts(rule, labels):
+                continue
+            key = rule.key_for(labels)
+            for series in all_series:
+                empty = Charge(name_account(series, key, window), 0, None, 0)
+                total = totals.setdefault((key, series), empty)
+                total.amount += amounts[BILLED_MEASURES.index(series.measure)]
+                total.rule_limit = rule.limits_for(labels).get(series.measure)
+                total.used_at = min(used_at, int(now))
+        if len(totals) >= 5000:
+            recount_accounts(conn, list(totals.values()))
+            totals.clear()
+    recount_accounts(conn, list(totals.values()))
+
+
+def _counts(rule: Rule, labels: Mapping[str, str]) -> bool:
+    return rule.applies(labels) and not rule.falls_back_to_run(labels)
+
+
+@lru_cache(4096)
+def _lease_names(names: tuple[str, ...]) -> dict[str, LeaseName]:
+    """By tag. Of two, the later paid for the call's last request. Spans may carry anything."""
+    try:
+        return {name.tag: name for name in map(LeaseName.parse, names)}
+    except ValueError:
+        return {}

@@ -1,0 +1,336 @@
+"""Shared accounts: how they are named, locked, charged and listed."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Double,
+    Select,
+    and_,
+    bindparam,
+    case,
+    cast,
+    delete,
+    false,
+    func,
+    or_,
+    select,
+    update,
+)
+
+from spendfuse.rules.measures import Measure
+from spendfuse.rules.model import Key, Rule
+from spendfuse.wire.leases import FOREVER, Bounds, account_tag, limit_in_force
+from spendfuse_collector.store.dialect import for_update, is_among, upsert, write_rows
+from spendfuse_collector.store.entries import NANOSECONDS, labels_from
+from spendfuse_collector.store.leases import LeaseRow, read_leases
+from spendfuse_collector.store.tables.budgets import accounts, leases, limits
+from spendfuse_collector.store.tables.ledger import STANDARD_LABELS, calls
+
+EXHAUSTED_PERCENT = 95  # once a call has been refused
+
+_COLUMNS = tuple(accounts.c.keys())[:9]
+_STATE = ("id", "spent", "rule_limit", "raised_limit", "refused_under", "exhausted")
+_IS_LATER = "excluded.used_at >= accounts.used_at"
+_LATEST = (
+    f"rule_limit = CASE WHEN {_IS_LATER} THEN excluded.rule_limit ELSE accounts.rule_limit END,"
+    f" used_at = CASE WHEN {_IS_LATER} THEN excluded.used_at ELSE accounts.used_at END"
+)
+_LOCK = "DO UPDATE SET spent = accounts.spent"
+_ADD = f"DO UPDATE SET spent = accounts.spent + excluded.spent, {_LATEST}"
+_RECOUNT = (
+    "DO UPDATE SET rule_limit = excluded.rule_limit, spent = CASE"
+    " WHEN excluded.spent > accounts.spent THEN excluded.spent ELSE accounts.spent END"
+)
+_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """The accounts of one rule and measure."""
+
+    rule: Rule
+    measure: Measure
+    tag: str
+
+    @classmethod
+    def of(cls, rule: Rule, measure: Measure) -> Series:
+        return cls(rule, measure, account_tag(rule, measure))
+
+
+class AccountName(NamedTuple):
+    series: Series
+    key: Key
+    window: Bounds
+    id: int
+    limit_id: int  # the same in every window
+    key_json: str
+
+
+def name_account(series: Series, key: Key, window: Bounds) -> AccountName:
+    return AccountName(series, key, window, *_ids(series.rule.name, series.measure, key, window))
+
+
+@lru_cache(16_384)
+def _ids(rule: str, measure: Measure, key: Key, window: Bounds) -> tuple[int, int, str]:
+    key_json = _json([value for _, value in key])
+    name = f"{rule}\0{measure}\0{[label for label, _ in key]}\0{key_json}"
+    limit_id = _hash(name)
+    return limit_id if window == FOREVER else _hash(f"{name}{window}"), limit_id, key_json
+
+
+def _hash(text: str) -> int:
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), signed=True)
+
+
+@dataclass(slots=True, eq=False)
+class AccountRow:
+    id: int
+    spent: int = 0
+    rule_limit: int | None = None  # None: the latest call's labels chose no limit on this measure
+    raised_limit: int = 0
+    refused_under: int | None = None
+    exhausted: bool = False  # as last told to kills and alerts
+    fixed_limit: int | None = None
+    leases: list[LeaseRow] = field(default_factory=list)
+
+    @property
+    def limit(self) -> int | None:
+        return None if self.rule_limit is None else self.limit_given(self.rule_limit)
+
+    @property
+    def held(self) -> int:
+        return sum(lease.held for lease in self.leases)
+
+    @property
+    def is_exhausted(self) -> bool:
+        if (limit := self.limit) is None:
+            return False
+        percent = EXHAUSTED_PERCENT if self.refused_under == limit else 100
+        return self.spent * 100 >= limit * percent
+
+    def limit_given(self, rule_limit: int) -> int:
+        return limit_in_force(rule_limit, self.fixed_limit, self.raised_limit)
+
+
+@dataclass(slots=True)
+class Charge:
+    """What some calls add to one account."""
+
+    name: AccountName
+    amount: int
+    rule_limit: int | None
+    used_at: int
+
+
+@dataclass(frozen=True, slots=True)
+class AccountChange:
+    """What one batch of spans did to one account."""
+
+    rule: Rule
+    key: Key
+    window_start: int | None  # epoch seconds; None with no window
+    window_end: int | None
+    measure: Measure
+    limit: int
+    spent_before: int
+    spent_after: int
+    exhausted_before: bool
+    exhausted_after: bool
+
+
+def window_times(window: Bounds) -> tuple[datetime | None, datetime | None]:
+    if window == FOREVER:
+        return None, None
+    return datetime.fromtimestamp(window[0], UTC), datetime.fromtimestamp(window[1], UTC)
+
+
+def open_accounts(conn: Connection, charges: Sequence[Charge]) -> dict[int, AccountRow]:
+    """Lock the accounts and read them with their leases. A missing one starts as its charge."""
+    return _write(conn, charges, _LOCK)
+
+
+def charge_accounts(conn: Connection, charges: Sequence[Charge]) -> dict[int, AccountRow]:
+    """As `open_accounts`, having added the charges."""
+    return _write(conn, charges, _ADD)
+
+
+def recount_accounts(conn: Connection, totals: Sequence[Charge]) -> None:
+    """Bring accounts up to these totals. The ledger forgets old calls, so none is lowered."""
+    write_rows(conn, accounts, _COLUMNS, _rows(totals), _RECOUNT)
+
+
+def _rows(charges: Sequence[Charge]) -> list[tuple[Any, ...]]:
+    return sorted(
+        (n.id, n.limit_id, n.series.tag, n.key_json, *n.window, c.amount, c.rule_limit, c.used_at)
+        for c in charges
+        for n in (c.name,)
+    )
+
+
+def _write(conn: Connection, charges: Sequence[Charge], on_conflict: str) -> dict[int, AccountRow]:
+    if not charges:
+        return {}
+    rows = write_rows(conn, accounts, _COLUMNS, _rows(charges), on_conflict, _STATE)
+    found = {row[0]: AccountRow(*row) for row in rows}
+    limit_ids = [charge.name.limit_id for charge in charges]
+    fixed: dict[int, int] = {}
+    for page in _pages(limit_ids):
+        fixed.update(conn.execute(select(limits).where(is_among(conn, limits.c.id, page))).all())
+    if fixed:
+        for charge in charges:
+            found[charge.name.id].fixed_limit = fixed.get(charge.name.limit_id)
+    _add_leases(conn, found)
+    return found
+
+
+def _add_leases(conn: Connection, found: Mapping[int, AccountRow]) -> None:
+    for page in _pages(list(found)):
+        for lease in read_leases(conn, page):
+            found[lease.account_id].leases.append(lease)
+
+
+def _pages(ids: Sequence[int]) -> Iterator[Sequence[int]]:
+    """SQLite takes only so many parameters."""
+    return (ids[start : start + 10_000] for start in range(0, len(ids), 10_000))
+
+
+def write_marks(conn: Connection, rows: Sequence[AccountRow]) -> None:
+    """Store what `charge_accounts` doesn't."""
+    if rows:
+        marks = [
+            {"account": row.id, **{name: getattr(row, name) for name in _STATE[3:]}} for row in rows
+        ]
+        conn.execute(update(accounts).where(accounts.c.id == bindparam("account")), marks)
+
+
+def write_fixed_limit(conn: Connection, name: AccountName, amount: int | None) -> None:
+    if amount is None:
+        conn.execute(delete(limits).where(limits.c.id == name.limit_id))
+    else:
+        upsert(conn, limits, ("id", "amount"), [(name.limit_id, amount)], replace=["amount"])
+
+
+def write_rule_limit(conn: Connection, series: Series, window: Bounds, amount: int) -> None:
+    """One limit for all the accounts of a window."""
+    other = _in_window(series, window) & accounts.c.rule_limit.is_distinct_from(amount)
+    in_order = for_update(select(accounts.c.id).where(other).order_by(accounts.c.id))
+    conn.execute(update(accounts).where(accounts.c.id.in_(in_order)).values(rule_limit=amount))
+
+
+class Found(NamedTuple):
+    """An account that a query came upon. Its rule may have been removed since."""
+
+    row: AccountRow
+    tag: str
+    key_values: list[str]
+    window: Bounds
+
+
+_FOUND = select(
+    *(accounts.c[name] for name in _STATE),
+    limits.c.amount,
+    *(accounts.c[name] for name in ("tag", "key", "window_start", "window_end")),
+).select_from(accounts.outerjoin(limits, limits.c.id == accounts.c.limit_id))
+
+
+def find_accounts(conn: Connection, ids: Sequence[int], *, lock: bool) -> list[Found]:
+    """The accounts that exist, with their leases. Sort the ids if they are to be locked."""
+    found = []
+    for page in _pages(ids):
+        query = _FOUND.where(is_among(conn, accounts.c.id, page)).order_by(accounts.c.id)
+        found += _find(conn, query.with_for_update(of=accounts) if lock else query)
+    return found
+
+
+def fullest_accounts(
+    conn: Connection, windows: Mapping[Series, Bounds], search: str, limit: int, offset: int
+) -> list[Found]:
+    """One page of the accounts whose rule's name or `label=value` has the text in it."""
+    base = func.coalesce(limits.c.amount, accounts.c.rule_limit)
+    in_force = case((accounts.c.raised_limit > base, accounts.c.raised_limit), else_=base)
+    fullness = case((in_force == 0, 1.0), else_=cast(accounts.c.spent, Double) / in_force)
+    wanted = (_in_window(s, window) & _mentions(s, search) for s, window in windows.items())
+    query = _FOUND.where(or_(false(), *wanted), accounts.c.rule_limit.is_not(None))
+    return _find(conn, query.order_by(fullness.desc(), accounts.c.id).limit(limit).offset(offset))
+
+
+def _in_window(series: Series, window: Bounds) -> ColumnElement[bool]:
+    return (accounts.c.tag == series.tag) & (accounts.c.window_start == window[0])
+
+
+def _mentions(series: Series, search: str) -> ColumnElement[bool]:
+    label, equals, value = search.partition("=")
+    if search.casefold() in series.rule.name.casefold():
+        return ~false()
+    text = _json(value)[:-1] if equals and label in series.rule.key_labels else _json(search)[1:-1]
+    return accounts.c.key.icontains(text, autoescape=True)
+
+
+def _find(conn: Connection, query: Select[*tuple[Any, ...]]) -> list[Found]:
+    found = [
+        Found(AccountRow(*row[:7]), row.tag, json.loads(row.key), (row[-2], row[-1]))
+        for row in conn.execute(query).all()
+    ]
+    _add_leases(conn, {account.row.id: account.row for account in found})
+    return found
+
+
+def ledger_totals(
+    conn: Connection,
+    key_labels: Sequence[str],
+    other_labels: Sequence[str],
+    since: int,
+    until: int | None,
+) -> Iterator[tuple[tuple[str, ...], dict[str, str], int, tuple[int, ...]]]:
+    """The ledger's sums by some labels: (group, labels, latest second, amounts).
+
+    Sums that have the same values of `key_labels` are in one group, and a group comes in one piece.
+    """
+    first = [name for name in STANDARD_LABELS if name in key_labels]
+    names = first + [name for name in STANDARD_LABELS if name in other_labels and name not in first]
+    by = [calls.c[name] for name in names]
+    has_others = not {*key_labels, *other_labels} <= set(STANDARD_LABELS)
+    if has_others:
+        by.append(calls.c.other_labels)
+    figures = (calls.c.nano_usd, calls.c.input_tokens, calls.c.output_tokens, calls.c.calls)
+    query = (
+        select(*by, func.max(calls.c.ended_ns), *map(func.sum, figures))
+        .where(calls.c.counted, calls.c.ended_ns >= since * NANOSECONDS)
+        .group_by(*by)
+        .having(func.count() > 0)
+        .order_by(*by[: len(first)])
+    )
+    if until is not None:
+        query = query.where(calls.c.ended_ns < until * NANOSECONDS)
+    blanks = ("",) * len(STANDARD_LABELS)
+    for row in conn.execute(query.execution_options(yield_per=5000)):
+        labels = {name: value for name, value in zip(names, row, strict=False) if value}
+        if has_others:
+            labels |= labels_from((*blanks, row[len(names)]))
+        ended_ns, cost, tokens_in, tokens_out, requests = map(int, row[len(by) :])
+        amounts = (cost, tokens_in + tokens_out, tokens_in, tokens_out, requests)
+        yield tuple(row[: len(first)]), labels, ended_ns // NANOSECONDS, amounts
+
+
+def forget_accounts(
+    conn: Connection, *, ended_before: float, idle_tags: Sequence[str], idle_before: float
+) -> bool:
+    """Delete some accounts of past windows and idle sessions. True if there may be more."""
+    ended = and_(accounts.c.window_end > 0, accounts.c.window_end < int(ended_before))
+    idle = and_(accounts.c.tag.in_(idle_tags), accounts.c.used_at < int(idle_before))
+    page = 2000
+    query = for_update(select(accounts.c.id).where(ended | idle).limit(page), skip_locked=True)
+    ids = conn.scalars(query).all()
+    conn.execute(delete(leases).where(is_among(conn, leases.c.account_id, ids)))
+    conn.execute(delete(accounts).where(is_among(conn, accounts.c.id, ids)))
+    return len(ids) == page
