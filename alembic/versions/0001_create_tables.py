@@ -11,6 +11,30 @@ NAME = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 
 def upgrade() -> None:
     op.create_table(
+        "accounts",
+        sa.Column(
+            "id",
+            sa.BigInteger().with_variant(sa.Integer(), "sqlite"),
+            autoincrement=False,
+            nullable=False,
+        ),
+        sa.Column("limit_id", sa.BigInteger(), nullable=False),
+        sa.Column("tag", NAME, nullable=False),
+        sa.Column("key", sa.Text(), nullable=False),
+        sa.Column("window_start", sa.BigInteger(), nullable=False),
+        sa.Column("window_end", sa.BigInteger(), nullable=False),
+        sa.Column("spent", sa.BigInteger(), nullable=False),
+        sa.Column("rule_limit", sa.BigInteger(), nullable=True),
+        sa.Column("used_at", sa.BigInteger(), nullable=False),
+        sa.Column("raised_limit", sa.BigInteger(), server_default="0", nullable=False),
+        sa.Column("refused_under", sa.BigInteger(), nullable=True),
+        sa.Column("exhausted", sa.Boolean(), server_default=sa.text("false"), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("accounts_pkey")),
+    )
+    op.create_index(
+        op.f("accounts_tag_window_start_idx"), "accounts", ["tag", "window_start"], unique=False
+    )
+    op.create_table(
         "actions",
         sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("at", sa.Double(), nullable=False),
@@ -131,6 +155,15 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name=op.f("fleet_pkey")),
     )
     op.create_table(
+        "holders",
+        sa.Column("id", NAME, nullable=False),
+        sa.Column("seq", sa.BigInteger(), nullable=False),
+        sa.Column("heard_at", sa.Double(), nullable=False),
+        sa.Column("gone", sa.Boolean(), nullable=False),
+        sa.Column("dropped_calls", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("holders_pkey")),
+    )
+    op.create_table(
         "kills",
         sa.Column("id", NAME, nullable=False),
         sa.Column("match", sa.JSON(), nullable=False),
@@ -144,6 +177,45 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name=op.f("kills_pkey")),
     )
     op.create_index(op.f("kills_lifted_at_idx"), "kills", ["lifted_at"], unique=False)
+    op.create_table(
+        "leases",
+        sa.Column("account_id", sa.BigInteger(), nullable=False),
+        sa.Column("holder", NAME, nullable=False),
+        sa.Column("number", sa.BigInteger(), nullable=False),
+        sa.Column("seq", sa.BigInteger(), nullable=False),
+        sa.Column("ceiling", sa.BigInteger(), nullable=False),
+        sa.Column("spent", sa.BigInteger(), nullable=False),
+        sa.Column("kept", sa.BigInteger(), nullable=False),
+        sa.Column("charged", sa.BigInteger(), nullable=False),
+        sa.Column("released", sa.BigInteger(), nullable=False),
+        sa.Column("closed", sa.Boolean(), nullable=False),
+        sa.Column("scarce", sa.Boolean(), nullable=False),
+        sa.Column("recalled", sa.Boolean(), nullable=False),
+        sa.Column("queued_amount", sa.BigInteger(), nullable=False),
+        sa.Column("queued_since", sa.Double(), nullable=False),
+        sa.Column("reported_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("account_id", "holder", "number", name=op.f("leases_pkey")),
+    )
+    op.create_index(op.f("leases_holder_idx"), "leases", ["holder"], unique=False)
+    op.create_index(
+        "leases_recalled_idx",
+        "leases",
+        ["recalled"],
+        unique=False,
+        postgresql_where=sa.text("recalled"),
+        sqlite_where=sa.text("recalled = 1"),
+    )
+    op.create_table(
+        "limits",
+        sa.Column(
+            "id",
+            sa.BigInteger().with_variant(sa.Integer(), "sqlite"),
+            autoincrement=False,
+            nullable=False,
+        ),
+        sa.Column("amount", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("limits_pkey")),
+    )
     op.create_table(
         "losses",
         sa.Column("id", NAME, nullable=False),
@@ -268,7 +340,10 @@ def downgrade() -> None:
     op.drop_table("processes")
     op.drop_table("outbox")
     op.drop_table("losses")
+    op.drop_table("limits")
+    op.drop_table("leases")
     op.drop_table("kills")
+    op.drop_table("holders")
     op.drop_table("fleet")
     op.drop_table("days")
     op.drop_table("calls")
@@ -276,3 +351,4 @@ def downgrade() -> None:
     op.drop_table("alert_tallies")
     op.drop_table("alert_marks")
     op.drop_table("actions")
+    op.drop_table("accounts")
