@@ -26,12 +26,20 @@ class AccountEvent(BaseEvent):
     window_start: datetime | None = None
     resets_at: datetime | None = None
 
+    @property
+    def is_exhausted(self) -> bool:
+        return self.spent >= self.limit
+
 
 class ThresholdCrossed(AccountEvent):
     kind: Literal["threshold"] = "threshold"
     percent: float
     also_passed: tuple[float, ...] = ()  # lower thresholds that the same change crossed
     action: str
+
+    @property
+    def is_exhausted(self) -> bool:
+        return self.percent >= 100
 
 
 class Forecast(AccountEvent):
@@ -129,19 +137,11 @@ class Trial(BaseEvent):
     receiver: str
 
 
+SpendEvent = ThresholdCrossed | Forecast | Spike
 TallyEvent = CallsStopped | LocalThresholdCrossed | UnpricedModel
 
 Event = (
-    ThresholdCrossed
-    | Forecast
-    | Spike
-    | TallyEvent
-    | KillStarted
-    | KillLifted
-    | LimitRaised
-    | CreditStuck
-    | Digest
-    | Trial
+    SpendEvent | TallyEvent | KillStarted | KillLifted | LimitRaised | CreditStuck | Digest | Trial
 )
 
 EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="kind")])

@@ -9,7 +9,13 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Row, delete, func, select, text, update
 
-from spendfuse_collector.store.dialect import for_update, insert_new, is_among, upsert
+from spendfuse_collector.store.dialect import (
+    for_update,
+    insert_new,
+    is_among,
+    now_epoch_seconds,
+    upsert,
+)
 from spendfuse_collector.store.tables.alerts import (
     alert_marks,
     alert_tallies,
@@ -18,6 +24,7 @@ from spendfuse_collector.store.tables.alerts import (
     silences,
 )
 
+KEEP_SECONDS = 90 * 86_400
 _PRUNE_STEP_ROWS = 2000
 
 
@@ -122,9 +129,10 @@ def delete_silence(conn: Connection, id: str) -> None:
     conn.execute(delete(silences).where(silences.c.id == id))
 
 
-def prune_step(conn: Connection, now: float, keep_seconds: float) -> bool:
+def prune_step(conn: Connection) -> bool:
     """Delete some of what is too old. True if there may be more."""
-    cutoff = now - keep_seconds
+    now = now_epoch_seconds(conn)
+    cutoff = now - KEEP_SECONDS
     old = select(alerts.c.id).where(alerts.c.at < cutoff).limit(_PRUNE_STEP_ROWS)
     ids = list(conn.scalars(for_update(old, skip_locked=True)))
     conn.execute(delete(outbox).where(is_among(conn, outbox.c.alert_id, ids)))
