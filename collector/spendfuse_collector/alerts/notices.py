@@ -4,24 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from sqlalchemy import Connection, Engine
 
 from spendfuse.rules.measures import Measure
-from spendfuse.rules.model import Key, Rule, RuleSet
+from spendfuse.rules.model import Key, RuleSet
 from spendfuse.rules.windows import window_bounds
 from spendfuse_collector.alerts.events import CreditStuck, Event, ThresholdCrossed
 from spendfuse_collector.alerts.recording import record
 from spendfuse_collector.alerts.tallies import count_calls
 from spendfuse_collector.alerts.thresholds import crossed_thresholds, reached_thresholds
+from spendfuse_collector.store.accounts import AccountChange
 from spendfuse_collector.store.alerts import fingerprint, present_marks, set_marks
 from spendfuse_collector.store.dialect import now_epoch_seconds
 from spendfuse_collector.store.entries import Entry
-
-if TYPE_CHECKING:
-    from spendfuse_collector.store.accounts import AccountChange
 
 _DAY_SECONDS = 86_400
 _SESSION_SECONDS = 30 * _DAY_SECONDS
@@ -72,24 +70,21 @@ def mark_expiry(window_end: float | None, now: float) -> float:
 
 
 def _notice_thresholds(conn: Connection, rules: RuleSet, changes: Sequence[AccountChange]) -> None:
-    alerting = {rule.name: rule for rule in rules.rules if rule.alert.at}
     told = _told_levels.setdefault(conn.engine, set())
     found = []
     for change in changes:
-        rule = alerting.get(change.rule)
-        if rule is None:
+        at, limit = change.rule.alert.at, change.limit
+        spent, exhausted = change.spent_after, change.exhausted_after
+        if not at or (not exhausted and spent * 100 < limit * (at[0] - 1)):
             continue
-        limit, spent, exhausted = change.limit, change.spent_after, change.exhausted_after
-        reached = reached_thresholds(rule.alert.at, limit, spent, exhausted)
-        if not reached:
-            continue
-        crossed = crossed_thresholds(
-            reached, limit, change.spent_before, spent, change.exhausted_before, exhausted
-        )
-        start = change.window_start if rule.window else None
-        level = _Level(rule.name, change.key, start, change.measure, reached[-1])
-        if crossed or level not in told:
-            found.append((rule, change, level, reached, crossed))
+        if reached := reached_thresholds(at, limit, spent, exhausted):
+            crossed = crossed_thresholds(
+                reached, limit, change.spent_before, spent, change.exhausted_before, exhausted
+            )
+            account = change.rule.name, change.key, change.window_start, change.measure
+            level = _Level(*account, reached[-1])
+            if crossed or level not in told:
+                found.append((change, level, reached, crossed))
     if not found:
         return
 
@@ -97,9 +92,9 @@ def _notice_thresholds(conn: Connection, rules: RuleSet, changes: Sequence[Accou
     # is found above a threshold (a new rule, a lowered limit) alerts if it never has in the window.
     now = now_epoch_seconds(conn)
     expiries = {}
-    for rule, change, level, reached, crossed in found:
-        expiry = mark_expiry(change.window_end if rule.window else None, now)
-        if "session" in rule.per and not rule.window:
+    for change, level, reached, crossed in found:
+        expiry = mark_expiry(change.window_end, now)
+        if "session" in change.rule.per and change.window_end is None:
             expiry = now + _SESSION_SECONDS
         for percent in reached:
             passed = level._replace(percent=percent)
@@ -111,29 +106,30 @@ def _notice_thresholds(conn: Connection, rules: RuleSet, changes: Sequence[Accou
     if len(told) > _MOST_REMEMBERED:
         told.clear()
     events = []
-    for rule, change, level, _, crossed in found:
-        is_open = not rule.window or now < change.window_end
+    for change, level, _, crossed in found:
+        is_open = change.window_end is None or now < change.window_end
         if (crossed and level.mark(change.limit) in first) or (is_open and level.mark() in first):
-            events.append(_threshold_event(rule, change, level.percent, crossed[:-1]))
+            events.append(_threshold_event(change, level.percent, crossed[:-1]))
         elif level.mark() not in first:
             told.add(level)
     record(conn, rules, events)
 
 
 def _threshold_event(
-    rule: Rule, change: AccountChange, percent: float, also_passed: tuple[float, ...]
+    change: AccountChange, percent: float, also_passed: tuple[float, ...]
 ) -> ThresholdCrossed:
+    start, end = change.window_start, change.window_end
     return ThresholdCrossed(
-        rule=rule.name,
+        rule=change.rule.name,
         key=change.key,
         measure=change.measure,
         limit=change.limit,
         spent=change.spent_after,
-        window_start=datetime.fromtimestamp(change.window_start, UTC) if rule.window else None,
-        resets_at=datetime.fromtimestamp(change.window_end, UTC) if rule.window else None,
+        window_start=None if start is None else datetime.fromtimestamp(start, UTC),
+        resets_at=None if end is None else datetime.fromtimestamp(end, UTC),
         percent=percent,
         also_passed=also_passed,
-        action=rule.action,
+        action=change.rule.action,
     )
 
 

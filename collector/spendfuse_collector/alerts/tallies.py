@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
@@ -20,6 +21,7 @@ FIRST_SUMMARY_SECONDS = 600
 SUMMARY_SECONDS = 3600
 UNPRICED_SUMMARY_SECONDS = 86_400
 _MOST_TENANTS = 20
+_PERCENT = re.compile(r"[0-9]{1,4}(\.[0-9]{1,2})?")
 
 # The fields that tell one tally from another.
 _Sort = tuple[tuple[str, Any], ...]
@@ -50,12 +52,15 @@ def _sorts(entry: Entry) -> list[dict[str, Any]]:
     # A kill has its own alert, and a reply that a `trim` rule shortened is as it was asked for.
     if entry.cause not in (None, "unpriced", "killed") and entry.action != "trim":
         sorts.append({"kind": "stopped", "rule": entry.rule, "cause": entry.cause})
+    highest: dict[tuple[str, str], float] = {}
     for crossing in entry.crossed:
         match crossing.split(" ", 2):
-            case [percent, measure, rule] if percent.replace(".", "", 1).isdecimal():
-                fields = {"rule": rule, "percent": float(percent), "measure": measure}
-                sorts.append({"kind": "local_threshold", **fields})
-    return sorts
+            case [percent, measure, rule] if _PERCENT.fullmatch(percent):
+                highest[rule, measure] = max(float(percent), highest.get((rule, measure), 0))
+    return sorts + [
+        {"kind": "local_threshold", "rule": rule, "percent": percent, "measure": measure}
+        for (rule, measure), percent in highest.items()
+    ]
 
 
 def _tally(sort: _Sort, calls: Sequence[Entry]) -> TallyEvent:

@@ -66,7 +66,7 @@ def deliveries_of(conn: Connection, alert_ids: Sequence[str]) -> list[OutboxRow]
 def count_by_receiver(conn: Connection, state: State, since: float = 0) -> dict[str, int]:
     query = select(outbox.c.receiver, func.count()).group_by(outbox.c.receiver)
     query = query.where(outbox.c.state == state, outbox.c.tried_at >= since)
-    return {receiver: count for receiver, count in conn.execute(query)}
+    return dict(conn.execute(query).all())
 
 
 def set_state(
