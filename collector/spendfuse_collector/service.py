@@ -15,8 +15,6 @@ from spendfuse_collector.tokens import Tokens
 
 T = TypeVar("T")
 
-DEFAULT_RETENTION_DAYS = 90
-
 
 @dataclass(eq=False)
 class Collector:
@@ -25,7 +23,8 @@ class Collector:
     rules_path: Path | None = None
     # The rules in force, with this replica's receivers. Replaced, never changed.
     rules: RuleSet = field(default_factory=RuleSet)
-    retention_days: int = DEFAULT_RETENTION_DAYS
+    # Keeps its own file's rules, whatever other collectors on the database have.
+    own_rules: bool = False
     # Set as soon as shutdown begins: long polls answer, and /readyz fails.
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
     # Called after each commit of ingest, with the entries newly counted and those taken back.

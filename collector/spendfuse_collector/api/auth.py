@@ -14,6 +14,20 @@ async def collector_of(request: Request) -> Collector:
     return collector
 
 
+def role_of(request: Request) -> Role:
+    """The role of the request's bearer token, or 401."""
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    collector: Collector = request.app.state.collector
+    role = collector.tokens.role_of(token.strip()) if scheme.lower() == "bearer" else None
+    if role is None:
+        raise HTTPException(
+            401,
+            "the token is missing or wrong; send Authorization: Bearer <token>",
+            {"WWW-Authenticate": "Bearer"},
+        )
+    return role
+
+
 class RequireToken(HTTPBearer):
     """Lets in a token of the role, or an admin's, and gives the role that it has."""
 
@@ -22,15 +36,7 @@ class RequireToken(HTTPBearer):
         self.role = role
 
     async def __call__(self, request: Request) -> Role:  # type: ignore[override]
-        scheme, _, token = request.headers.get("authorization", "").partition(" ")
-        tokens = (await collector_of(request)).tokens
-        role = tokens.role_of(token.strip()) if scheme.lower() == "bearer" else None
-        if role is None:
-            raise HTTPException(
-                401,
-                f"the token is missing or wrong; send Authorization: Bearer <{self.role} token>",
-                {"WWW-Authenticate": "Bearer"},
-            )
+        role = role_of(request)
         if role not in (self.role, "admin"):
             raise HTTPException(403, f"this needs the {self.role} token, not the {role} token")
         return role

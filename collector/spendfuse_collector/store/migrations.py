@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from sqlalchemy import Connection, inspect
 
 from spendfuse.errors import ConfigurationError
+from spendfuse_collector.store.backend import Unavailable
 from spendfuse_collector.store.dialect import lock
 
 if TYPE_CHECKING:
@@ -32,6 +33,13 @@ def migrate(conn: Connection) -> None:
     from alembic import command
 
     command.upgrade(alembic_config(conn), "head")
+
+
+def check_migrated(conn: Connection) -> None:
+    if current_revision(conn) is None:
+        raise Unavailable("the database has lost its tables; run spendfuse migrate")
+    # Changes nothing, but a database that is only a standby refuses it.
+    conn.exec_driver_sql(f"DELETE FROM {VERSION_TABLE} WHERE 1 = 0")
 
 
 def current_revision(conn: Connection) -> str | None:

@@ -1,0 +1,4 @@
+"""OTLP/HTTP bodies."""
+
+JSON = "application/json"
+PROTOBUF = "application/x-protobuf"
