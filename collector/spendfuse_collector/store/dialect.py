@@ -9,7 +9,7 @@ from functools import cache
 from itertools import chain
 from typing import Any, TypeVar
 
-from sqlalchemy import ColumnElement, Connection, Dialect, Select, Table, any_, literal
+from sqlalchemy import ColumnElement, Connection, Dialect, Select, Table, Text, any_, cast, func, literal
 from sqlalchemy.dialects import postgresql, sqlite
 
 CHANNEL = "spendfuse"
@@ -130,6 +130,13 @@ def is_among(
     if is_postgres(conn):
         return column == any_(literal(list(values), postgresql.ARRAY(column.type)))
     return column.in_(values)
+
+
+def json_field(conn: Connection, text: ColumnElement[str], name: str) -> ColumnElement[str]:
+    """A string in a JSON object that is stored as text. The name holds no quote or backslash."""
+    if is_postgres(conn):
+        return func.json_extract_path_text(cast(text, postgresql.JSON), name, type_=Text)
+    return func.json_extract(text, f'$."{name}"', type_=Text)
 
 
 def for_update(query: _Select, *, skip_locked: bool = False) -> _Select:

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, select, tuple_
+from sqlalchemy import ColumnElement, Connection, bindparam, or_, select, tuple_
 
 from spendfuse.pricing.usage import CostSource
-from spendfuse_collector.store.dialect import insert_new
+from spendfuse_collector.store.dialect import insert_new, is_among, lock
 from spendfuse_collector.store.tables.ledger import STANDARD_LABELS, calls
 
 EntryKey = tuple[int, bytes, bytes]
@@ -107,10 +107,36 @@ def _parsed_object(text: str) -> dict[str, str]:
     return dict(json.loads(text))
 
 
+def lock_ledger(conn: Connection, *, alone: bool) -> None:
+    """Take this before writing to the ledger. Whoever must see all others' rows takes it alone."""
+    lock(conn, "ledger", shared=not alone)
+
+
 def insert_entries(conn: Connection, rows: Sequence[tuple[Any, ...]]) -> set[EntryKey]:
     """Insert rows made by `to_row`, sorted, and return the keys of those that were new."""
     key = [column.name for column in _KEY]
     return set(map(tuple, insert_new(conn, calls, _COLUMNS, rows, returning=key)))
+
+
+def find_by_twin_keys(
+    conn: Connection,
+    response_keys: Sequence[int],
+    family_keys: Sequence[int],
+    ended_ns: tuple[int, int],
+) -> list[Entry]:
+    """The entries, counted or not, that have one of the keys and ended in the range."""
+    # Adding 0 keeps the planner off the primary key, which would read the whole range.
+    in_range = (calls.c.ended_ns + 0).between(*ended_ns)
+    lookups = ((calls.c.response_key, response_keys), (calls.c.family_key, family_keys))
+    has_key = or_(*(is_among(conn, column, keys) for column, keys in lookups if keys))
+    return [from_row(row) for row in conn.execute(select(calls).where(has_key, in_range))]
+
+
+def stop_counting(conn: Connection, keys: Sequence[EntryKey]) -> None:
+    names = [f"its_{column.name}" for column in _KEY]
+    is_it = [column == bindparam(name) for column, name in zip(_KEY, names, strict=True)]
+    update = calls.update().where(*is_it).values(counted=False)
+    conn.execute(update, [dict(zip(names, key, strict=True)) for key in keys])
 
 
 def to_row(
@@ -185,6 +211,7 @@ def read_entries(
     *,
     after: EntryKey | None = None,
     limit: int = 5000,
+    offset: int = 0,
     run_id: str | None = None,
 ) -> list[Entry]:
     """One page of the counted entries that ended in [since, until), epoch seconds, oldest first.
@@ -200,7 +227,7 @@ def read_entries(
         where.append(calls.c.ended_ns < to_nanoseconds(until))
     if run_id is not None:
         where.append(calls.c.run_id == run_id)
-    query = select(calls).where(*where).order_by(*_KEY).limit(limit)
+    query = select(calls).where(*where).order_by(*_KEY).limit(limit).offset(offset)
     return [from_row(row) for row in conn.execute(query).all()]
 
 
@@ -208,12 +235,10 @@ def iter_entries(
     conn: Connection,
     since: float | None = None,
     until: float | None = None,
-    *,
-    run_id: str | None = None,
 ) -> Iterator[Entry]:
     """Every page of `read_entries`, in bounded memory."""
     after = None
-    while page := read_entries(conn, since, until, after=after, limit=1000, run_id=run_id):
+    while page := read_entries(conn, since, until, after=after, limit=1000):
         yield from page
         after = page[-1].key
 

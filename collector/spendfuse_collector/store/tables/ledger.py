@@ -20,6 +20,10 @@ from spendfuse_collector.store.schema import Name, metadata
 
 # Each has a column, which holds "" when the label is missing. The rest share `other_labels`.
 STANDARD_LABELS = ("service", "provider", "model", "stage", "node", "tenant", "user", "session")
+OTHER_LABELS = "other_labels"
+LABEL_COLUMNS = (*STANDARD_LABELS, OTHER_LABELS)
+# Those that the calls of one run have in common.
+RUN_LABEL_COLUMNS = ("service", "tenant", "user", "session", OTHER_LABELS)
 TOTALS = (
     "calls",
     "refused",
@@ -31,8 +35,8 @@ TOTALS = (
 )
 
 
-def _labels() -> list[Column[Any]]:
-    return [Column(name, Name, nullable=False) for name in (*STANDARD_LABELS, "other_labels")]
+def _labels(names: tuple[str, ...] = LABEL_COLUMNS) -> list[Column[Any]]:
+    return [Column(name, Name, nullable=False) for name in names]
 
 
 def _totals() -> list[Column[Any]]:
@@ -114,7 +118,7 @@ runs = Table(
     # Rises with the cost, in coarse steps: one index finds the dearest and counts the rest.
     Column("cost_bin", SmallInteger, nullable=False),
     *_totals(),
-    *_labels(),
+    *_labels(RUN_LABEL_COLUMNS),
     Column("stopped_by", Text),
     Index("runs_cost_bin_idx", "cost_bin", "first_ns"),
     sqlite_with_rowid=False,
