@@ -47,6 +47,7 @@ class Price(Section):
     output: Rate | None = None
     cache_read: Rate | None = None
     cache_write: Rate | None = None
+    cache_write_1h: Rate | None = None
     max_output_tokens: OutputLimit | None = Field(None, description="The model's largest reply.")
 
     @model_validator(mode="after")

@@ -1,0 +1,154 @@
+"""How each of LangChain's clients names its provider, its URL and its output limit."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from spendfuse.pricing.catalog import LOCAL
+
+# Where a client looks for an option. Any other place is an option that holds more options.
+CALL, MODEL_KWARGS, FIELD = "call", "model_kwargs", "field"
+
+Spellings = tuple[tuple[str, tuple[str, ...]], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Dialect:
+    provider: str
+    url_fields: tuple[str, ...] = ("base_url",)
+    # Places and keys of the output limit. The client sends the first that is present.
+    limits: Spellings = ()
+    # Where a limit goes when there is none yet.
+    new_limit: tuple[str, str] | None = None
+
+
+def _usual(provider: str, url_field: str, *keys: str) -> Dialect:
+    """Call arguments beat `model_kwargs`, which beat fields."""
+    limits = ((CALL, keys), (MODEL_KWARGS, keys), (FIELD, keys))
+    return Dialect(provider, (url_field,), limits, (FIELD, keys[-1]))
+
+
+_CHAT_KEYS = ("max_tokens", "max_completion_tokens")
+_EXTRA_BODY = ("extra_body", (*_CHAT_KEYS, "max_output_tokens"))
+_OPENAI = Dialect(
+    "openai",
+    ("openai_api_base",),
+    (
+        _EXTRA_BODY,
+        (CALL, _CHAT_KEYS),
+        (MODEL_KWARGS, _CHAT_KEYS),
+        (FIELD, ("max_tokens",)),
+        # For the Responses API, any of the spellings above overwrites its own.
+        (CALL, ("max_output_tokens",)),
+        (MODEL_KWARGS, ("max_output_tokens",)),
+    ),
+    (FIELD, "max_tokens"),
+)
+# ChatOpenAI renames the limit to `max_completion_tokens`, which these servers' APIs don't have.
+_HOSTS_WITH_ONLY_MAX_TOKENS = ("https://api.deepseek.com", "https://api.mistral.ai")
+_OPENAI_WITH_MAX_TOKENS = replace(
+    _OPENAI, limits=(("extra_body", ("max_tokens",)),), new_limit=("extra_body", "max_tokens")
+)
+_AZURE = replace(_OPENAI, provider="azure", url_fields=("azure_endpoint", "openai_api_base"))
+_ANTHROPIC = _usual("anthropic", "anthropic_api_url", "max_tokens")
+_ANTHROPIC = replace(_ANTHROPIC, limits=(_EXTRA_BODY, *_ANTHROPIC.limits))
+_GEMINI_KEYS = ("max_output_tokens",)
+_GEMINI = Dialect(
+    "google",
+    limits=(("generation_config", _GEMINI_KEYS), (CALL, _GEMINI_KEYS), (FIELD, _GEMINI_KEYS)),
+    new_limit=(FIELD, "max_output_tokens"),
+)
+_CONVERSE = Dialect(
+    "aws",
+    ("endpoint_url",),
+    (
+        ("inferenceConfig", ("maxTokens", "max_tokens")),
+        ("inference_config", ("maxTokens", "max_tokens")),
+        (CALL, ("maxTokens", "max_tokens")),
+        (FIELD, ("max_tokens",)),
+    ),
+    (FIELD, "max_tokens"),
+)
+_INVOKE_KEYS = ("max_tokens", "max_tokens_to_sample", "max_gen_len")
+_INVOKE = replace(
+    _CONVERSE, limits=((FIELD, ("max_tokens",)), (CALL, _INVOKE_KEYS), (MODEL_KWARGS, _INVOKE_KEYS))
+)
+_OLLAMA_KEYS = ("num_predict",)
+_OLLAMA = Dialect(
+    "ollama",
+    limits=(("options", _OLLAMA_KEYS), (FIELD, _OLLAMA_KEYS)),
+    new_limit=(FIELD, "num_predict"),
+)
+
+_BY_CLASS_NAME = {
+    "BaseChatOpenAI": _OPENAI,
+    "BaseOpenAI": _OPENAI,
+    "OpenAIEmbeddings": Dialect("openai", _OPENAI.url_fields),
+    "AzureChatOpenAI": _AZURE,
+    "AzureOpenAI": _AZURE,
+    "AzureOpenAIEmbeddings": Dialect("azure", _AZURE.url_fields),
+    "ChatXAI": replace(_OPENAI, provider="x-ai", url_fields=("xai_api_base",)),
+    "ChatDeepSeek": replace(_OPENAI, provider="deepseek", url_fields=("api_base",)),
+    "ChatOpenAIMantle": replace(_OPENAI, provider="aws"),
+    "ChatAnthropic": _ANTHROPIC,
+    "AnthropicLLM": _ANTHROPIC,
+    # These keep Anthropic's own URL in a field that they don't use.
+    "ChatAnthropicBedrock": replace(_ANTHROPIC, provider="aws", url_fields=()),
+    "ChatAnthropicMantle": replace(_ANTHROPIC, provider="aws", url_fields=()),
+    "ChatGoogleGenerativeAI": _GEMINI,
+    # It hands each call, with its arguments, to a chat model that was built with it.
+    "GoogleGenerativeAI": replace(_GEMINI, new_limit=(CALL, "max_output_tokens")),
+    "GoogleGenerativeAIEmbeddings": Dialect("google"),
+    "ChatBedrockConverse": _CONVERSE,
+    "BedrockBase": _INVOKE,
+    "BedrockEmbeddings": Dialect("aws", _CONVERSE.url_fields),
+    "ChatGroq": _usual("groq", "groq_api_base", "max_completion_tokens", "max_tokens"),
+    "ChatMistralAI": _usual("mistral", "endpoint", "max_tokens"),
+    "MistralAIEmbeddings": Dialect("mistral", ("endpoint",)),
+    "ChatOpenRouter": _usual(
+        "openrouter", "openrouter_api_base", "max_completion_tokens", "max_tokens"
+    ),
+    "ChatOllama": _OLLAMA,
+    "OllamaLLM": _OLLAMA,
+    "OllamaEmbeddings": Dialect("ollama"),
+}
+_LOCAL_CLASS_NAMES = frozenset(
+    {
+        *("ChatLlamaCpp", "LlamaCpp", "LlamaCppEmbeddings", "GPT4All", "GPT4AllEmbeddings", "VLLM"),
+        *("HuggingFacePipeline", "HuggingFaceEmbeddings", "FastEmbedEmbeddings", "MLXPipeline"),
+    }
+)
+_COMMON_LIMIT_FIELDS = (
+    "max_tokens",
+    "max_output_tokens",
+    "max_completion_tokens",
+    "max_new_tokens",
+)
+
+
+def dialect_of(model: object, fields: Mapping[str, Any]) -> Dialect:
+    dialect = _dialect_of_class(type(model))  # type: ignore[arg-type]
+    if dialect is _OPENAI:
+        if (fields.get("openai_api_base") or "").startswith(_HOSTS_WITH_ONLY_MAX_TOKENS):
+            return _OPENAI_WITH_MAX_TOKENS
+    elif dialect is _INVOKE and fields.get("beta_use_converse_api"):
+        return _CONVERSE
+    return dialect
+
+
+@functools.lru_cache(256)
+def _dialect_of_class(model_class: type) -> Dialect:
+    names = [base.__name__ for base in model_class.__mro__]
+    if known := next(filter(None, map(_BY_CLASS_NAME.get, names)), None):
+        return known
+    # `ChatCohere` is Cohere's, and so on.
+    provider = names[0].lower().removeprefix("chat").removesuffix("embeddings").removesuffix("llm")
+    if _LOCAL_CLASS_NAMES.intersection(names):
+        provider = LOCAL
+    fields = getattr(model_class, "model_fields", {})
+    if key := next((key for key in _COMMON_LIMIT_FIELDS if key in fields), None):
+        return _usual(provider or "unknown", "base_url", key)
+    return Dialect(provider or "unknown")
