@@ -11,6 +11,17 @@ NAME = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 
 def upgrade() -> None:
     op.create_table(
+        "account_hours",
+        sa.Column("id", NAME, nullable=False),
+        sa.Column("hour", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("account", sa.Text(), nullable=False),
+        sa.Column("amount", sa.BigInteger(), nullable=False),
+        sa.Column("judged_amount", sa.BigInteger(), nullable=False),
+        sa.Column("judged_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("id", "hour", name=op.f("account_hours_pkey")),
+    )
+    op.create_index(op.f("account_hours_hour_idx"), "account_hours", ["hour"], unique=False)
+    op.create_table(
         "accounts",
         sa.Column(
             "id",
@@ -348,3 +359,4 @@ def downgrade() -> None:
     op.drop_table("alert_marks")
     op.drop_table("actions")
     op.drop_table("accounts")
+    op.drop_table("account_hours")
