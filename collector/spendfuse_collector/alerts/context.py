@@ -5,6 +5,7 @@ It is looked up when the alert is sent, so that ingest never waits for it.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
@@ -15,8 +16,9 @@ from spendfuse.rules.measures import BILLED_MEASURES, Measure
 from spendfuse.rules.model import Rule, RuleSet
 from spendfuse_collector.alerts import events
 from spendfuse_collector.alerts.events import EVENT, AccountEvent, Event
-from spendfuse_collector.alerts.trends import HOUR_SECONDS
+from spendfuse_collector.alerts.trends import DAY_HOURS, HOUR_SECONDS
 from spendfuse_collector.alerts.wording import rule_named
+from spendfuse_collector.reports.spend import spend
 from spendfuse_collector.store.alerts import alerts_by_id
 from spendfuse_collector.store.recent import Recent, recent_calls
 
@@ -24,6 +26,7 @@ _PACE_SECONDS = 600
 _LEAST_PACE_SECONDS = 10
 # This many calls are a burst, whose pace is measured from its first call.
 _BURST_CALLS = 5
+_MOST_TOP = 3
 _FARTHEST_SECONDS = 10 * 365 * 86_400
 
 
@@ -67,13 +70,46 @@ def with_context(
             per_second = _pace(event, rule, *recent, now)
             context = Context(
                 event.measure,
-                {},
+                _top(conn, rules, rule, event, now),
                 None if per_second is None else round(per_second * HOUR_SECONDS),
                 _runs_out_at(event, per_second, alert.at, now),
             )
             alert = replace(alert, context=context)
+        elif isinstance(event, events.Digest):
+            alert = replace(alert, context=Context("usd", event.top))
         filled.append(alert)
     return filled
+
+
+def _top(
+    conn: Connection, rules: RuleSet, rule: Rule, event: AccountEvent, now: datetime
+) -> dict[str, list[tuple[str, int]]]:
+    since = event.window_start.timestamp() if event.window_start else 0
+    until = event.resets_at.timestamp() if event.resets_at else None
+    if isinstance(event, events.Spike):
+        since = now.timestamp() - HOUR_SECONDS
+    elif {"user", "session"} & {*rule.key_labels, *rule.match}:
+        # No rollup has these beside the model, so the ledger is read: a day of it at most.
+        since = max(since, now.timestamp() - DAY_HOURS * HOUR_SECONDS)
+    # An account of everyone also says who.
+    labels = [label for label in ("model", "stage", "tenant") if label not in rule.key_labels]
+    index = BILLED_MEASURES.index(event.measure)
+    top = {}
+    for label in labels:
+        rows = spend(
+            conn,
+            rules,
+            [label],
+            since,
+            until,
+            where=dict(event.key),
+            match=rule.match,
+            check_labels=False,
+        )
+        amounts = Counter({row.labels[label]: row.totals.amounts[index] for row in rows})
+        if any(+amounts):
+            top[label] = (+amounts).most_common(_MOST_TOP)
+    return top
 
 
 def _pace(

@@ -68,7 +68,14 @@ async def deliver_next(
     if not isinstance(claim, _Claim):
         return claim
     results: list[tuple[Sequence[str], Failure | None]] = []
-    for request in await db.read(_compose, rules, receiver, claim.alert_ids):
+    try:
+        requests = await db.read(_compose, rules, receiver, claim.alert_ids)
+    except Exception:
+        # Counted as an attempt, so that an alert which can't be worded jams no other.
+        failed = claim.alert_ids, Failure("the collector could not compose it", final=False)
+        await db.write(_settle, rules, claim.turn, [failed])
+        raise
+    for request in requests:
         if time.monotonic() - started > _STARTING_SECONDS:
             if results:
                 break

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from spendfuse_collector.alerts import delivery, posting
+from spendfuse_collector.alerts import delivery, digests, early_warnings, posting
 from spendfuse_collector.alerts.recording import SIGNAL, route_unrouted
 from spendfuse_collector.alerts.tallies import summarise_due
 from spendfuse_collector.service import Collector
@@ -23,12 +23,15 @@ logger = logging.getLogger(__name__)
 _REREAD_SECONDS = 0.5
 # A collector that gains receivers doesn't flood them with the past.
 _ADOPT_SECONDS = 600
+_WARNING_SECONDS = 3
 _FAULT_PAUSE_SECONDS = 5
 
 
 async def run(collector: Collector) -> None:
     async with asyncio.TaskGroup() as group:
         group.create_task(_every(30, partial(_summarise, collector)))
+        group.create_task(_every(30, partial(_make_digests, collector)))
+        group.create_task(_every(_WARNING_SECONDS, partial(_warn_early, collector)))
         group.create_task(_every(600, partial(_tidy, collector)))
         couriers: dict[str, asyncio.Task[None]] = {}
         while True:
@@ -57,6 +60,7 @@ async def flush(collector: Collector, timeout_seconds: float = 5) -> None:
 
     with contextlib.suppress(TimeoutError, Unavailable):
         async with asyncio.timeout(timeout_seconds):
+            await _warn_early(collector)
             await _adopt_unrouted(collector)
             await asyncio.gather(*map(empty, rules.receivers))
 
@@ -81,8 +85,10 @@ async def _courier(collector: Collector, receiver: str) -> None:
 
 async def _every(seconds: float, chore: Callable[[], Awaitable[None]]) -> None:
     while True:
+        started = time.monotonic()
         await _contained(chore)
-        await asyncio.sleep(seconds)
+        # However many accounts there are, a chore takes only a small share of the collector.
+        await asyncio.sleep(max(seconds, min(10 * (time.monotonic() - started), 60)))
 
 
 async def _contained(step: Callable[[], Awaitable[None]]) -> None:
@@ -106,8 +112,23 @@ async def _summarise(collector: Collector) -> None:
     await collector.db.write(summarise_due, collector.rules)
 
 
+async def _make_digests(collector: Collector) -> None:
+    rules = collector.rules
+    if due := await collector.db.read(digests.due_digests, rules):
+        await collector.db.write(digests.record_digests, rules, due)
+
+
+async def _warn_early(collector: Collector) -> None:
+    rules, db = collector.rules, collector.db
+    if any(map(early_warnings.is_watched, rules.rules)):
+        accounts = await db.write(early_warnings.take_accounts)
+        if findings := await db.read(early_warnings.judge, rules, accounts):
+            await db.write(early_warnings.warn, rules, findings)
+
+
 async def _tidy(collector: Collector) -> None:
     for receiver, alerts in Counter(await collector.db.write(delivery.abandon_old)).items():
         logger.error("gave up on %d alert(s) for receiver %s after a day", alerts, receiver)
-    while await collector.db.write(store.prune_step):
-        await asyncio.sleep(0.1)
+    for prune_step in (store.prune_step, early_warnings.prune_step):
+        while await collector.db.write(prune_step):
+            await asyncio.sleep(0.1)

@@ -12,6 +12,7 @@ from sqlalchemy import Connection, Engine
 from spendfuse.rules.measures import Measure
 from spendfuse.rules.model import Key, RuleSet
 from spendfuse.rules.windows import window_bounds
+from spendfuse_collector.alerts.early_warnings import add_up_hours
 from spendfuse_collector.alerts.events import CreditStuck, Event, ThresholdCrossed
 from spendfuse_collector.alerts.recording import record
 from spendfuse_collector.alerts.tallies import count_calls
@@ -48,6 +49,7 @@ def notice(
     """Alert on what a batch of calls did. An ordinary batch costs no statement."""
     if changes:
         _notice_thresholds(conn, rules, changes)
+        add_up_hours(conn, rules, new)
     unusual = [e for e in new if e.cause or e.crossed or e.cost_source == "unpriced"]
     if unusual:
         count_calls(conn, rules, _without_known_stops(conn, rules, unusual))

@@ -29,7 +29,7 @@ _FORECAST_MARGIN = 1.15
 _PACE_HOURS = range(4, 4 * DAY_HOURS + 1)
 _LEAST_SPIKE_HISTORY_HOURS = 3
 # An hour counts as this long at least, so that its first calls alone are never a spike.
-_LEAST_SPIKE_SPAN_SECONDS = 20 * 60
+LEAST_SPIKE_SPAN_SECONDS = 20 * 60
 # Uneven traffic has bursts: a spike must also beat a whole usual hour near this time by this much.
 _PEAK_MARGIN = 1.5
 _PEAK_REACH_HOURS = 4
@@ -92,9 +92,9 @@ def spike_baseline(
         peak = _at_this_time(past, _PEAK_REACH_HOURS)
     else:
         usual = peak = max(settled)
-    share = max(recent_seconds, _LEAST_SPIKE_SPAN_SECONDS) / HOUR_SECONDS
+    share = max(recent_seconds, LEAST_SPIKE_SPAN_SECONDS) / HOUR_SECONDS
     if usual > 0 and recent >= max(usual * factor * share, peak * min(factor, _PEAK_MARGIN)):
-        return max(round(usual * recent_seconds / HOUR_SECONDS), 1)
+        return max(round(usual * share), 1)
     return None
 
 

@@ -67,7 +67,7 @@ def tell(event: Event, rules: RuleSet, now: datetime) -> Story:
         case events.Spike():
             return _spike(event)
         case events.CallsStopped() | events.LocalThresholdCrossed():
-            return _tally(event, clock)
+            return _tally(event, rules, clock)
         case events.UnpricedModel():
             return _unpriced(event, clock)
         case events.KillStarted() | events.KillLifted():
@@ -146,16 +146,18 @@ def threshold_effect(event: events.ThresholdCrossed, rule: Rule | None, clock: C
         return f"That window ended at {clock.time(event.resets_at)}."
     if event.action == "alert":
         return "Spending goes on: this rule only alerts."
-    swaps = ", ".join(f"{old} to {new}" for old, new in rule.to.items()) if rule else ""
-    effect = {
-        "downgrade": f"downgraded{f' ({swaps})' if swaps else ''}",
-        "wait": "made to wait",
-        "kill": "killed",
-    }.get(event.action, "refused")
+    effect = _effect(event.action, rule)
     if event.percent < 100:
         return f"Nothing is stopped yet. At the limit, calls will be {effect}."
     until = clock.time_ahead(event.resets_at) if event.resets_at else "the limit is raised"
     return f"Calls are being {effect} until {until}."
+
+
+def _effect(action: str, rule: Rule | None) -> str:
+    if action == "downgrade":
+        swaps = ", ".join(f"{old} to {new}" for old, new in rule.to.items()) if rule else ""
+        return f"downgraded ({swaps})" if swaps else "downgraded"
+    return {"wait": "made to wait", "kill": "killed", "trim": "trimmed"}.get(action, "refused")
 
 
 def _forecast(event: events.Forecast, clock: Clock) -> Story:
@@ -174,20 +176,27 @@ def _spike(event: events.Spike) -> Story:
         f"{account_name(event)} is spending at {event.recent / event.usual:,.0f}x its usual pace"
     )
     text = (
-        f"{amount(event.measure, event.recent)} in the last {rough_duration(event.span_seconds)}, "
+        f"{amount(event.measure, event.recent)} within {rough_duration(event.span_seconds)}, "
         f"where up to {amount(event.measure, event.usual)} is usual. Nothing is stopped yet."
     )
     return Story("warning", title, text)
 
 
-def _tally(event: events.CallsStopped | events.LocalThresholdCrossed, clock: Clock) -> Story:
+def _tally(
+    event: events.CallsStopped | events.LocalThresholdCrossed, rules: RuleSet, clock: Clock
+) -> Story:
     rule = one_line(event.rule or "A rule", 100)
     since = f" since {clock.time(event.since)}" if event.repeated else ""
     if isinstance(event, events.LocalThresholdCrossed):
-        times = counted(event.calls, "more time" if event.repeated else "time")
-        measure = one_line(event.measure)
-        title = f"{rule} reached {event.percent:g}% of its {measure} limit {times}{since}"
-        return Story("warning", title, "This threshold stops nothing.")
+        title = f"{rule} reached {event.percent:g}% of its {one_line(event.measure)} limit"
+        if event.repeated or event.calls > 1:
+            title += f" {counted(event.calls, 'more time' if event.repeated else 'time')}{since}"
+        found = rule_named(rules, event.rule)
+        text = f"Each {found.scope} is counted by itself. " if found else ""
+        action = found.action if found else "alert"
+        if action == "alert":
+            return Story("warning", title, f"{text}Nothing was stopped: this rule only alerts.")
+        return Story("warning", title, f"{text}At the limit, calls are {_effect(action, found)}.")
     calls = counted(event.calls, "more call" if event.repeated else "call")
     cause = _CAUSES.get(event.cause, f"Cause: {one_line(event.cause)}.")
     severity: Severity = "critical" if event.cause in ("offline", "busy") else "warning"

@@ -1,6 +1,6 @@
 """Alerts, their outbox, and what keeps them from being told twice."""
 
-from sqlalchemy import Boolean, Column, Double, Index, Integer, Table, Text, text
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, Table, Text, text
 
 from spendfuse_collector.store.schema import Name, metadata
 
@@ -72,4 +72,16 @@ silences = Table(
     Column("key", Text, nullable=False),  # JSON; [] for the whole rule
     Column("until", Double, nullable=False),
     Column("origin", Text, nullable=False),
+)
+
+# The recent past of accounts whose rule has `forecast` or `spike`. Rollups know only their days.
+account_hours = Table(
+    "account_hours",
+    metadata,
+    Column("id", Name, primary_key=True),
+    Column("hour", Integer, primary_key=True, autoincrement=False, index=True),  # since the epoch
+    Column("account", Text, nullable=False),  # JSON: rule, key and measure
+    Column("amount", BigInteger, nullable=False),
+    Column("judged_amount", BigInteger, nullable=False),
+    Column("judged_at", Double, nullable=False),
 )
