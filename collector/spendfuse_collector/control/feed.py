@@ -26,7 +26,7 @@ class Feed:
 
     def __init__(self, collector: Collector) -> None:
         self.snapshot: Snapshot | None = None
-        self._listeners: set[asyncio.Future[None]] = set()
+        self.listeners: set[asyncio.Future[None]] = set()
         self._reports: dict[str, Report | None] = {}
         self.reported = asyncio.Event()
         # Long polls would hold up a shutdown.
@@ -42,8 +42,8 @@ class Feed:
     def next_change(self) -> asyncio.Future[None]:
         """A future that is done at the next change or at shutdown. Cancel it when not wanted."""
         listener = asyncio.get_running_loop().create_future()
-        self._listeners.add(listener)
-        listener.add_done_callback(self._listeners.discard)
+        self.listeners.add(listener)
+        listener.add_done_callback(self.listeners.discard)
         return listener
 
     def report(self, process_id: str, report: Report | None) -> None:
@@ -57,6 +57,6 @@ class Feed:
         return reports
 
     def _wake(self) -> None:
-        for listener in self._listeners:
+        for listener in self.listeners:
             if not listener.done():
                 listener.set_result(None)

@@ -40,6 +40,7 @@ async def run(collector: Collector) -> None:
         async with asyncio.TaskGroup() as group:
             group.create_task(_follow_database(collector))
             group.create_task(_repeat(CHECK_SECONDS, rules.check_file))
+            group.create_task(_repeat(CHECK_SECONDS, rules.recount))
             group.create_task(_repeat(HEARTBEAT_SECONDS, rules.heartbeat))
             group.create_task(_repeat(CHECK_SECONDS, lambda: _lift_expired(collector)))
             group.create_task(_repeat(REPORT_SECONDS, lambda: _record_reports(collector)))

@@ -15,6 +15,7 @@ from spendfuse.rules.measures import format_amount, format_duration
 from spendfuse.rules.model import Key, RuleSet
 from spendfuse.rules.problems import unknown
 from spendfuse.wire.kills import RUN
+from spendfuse.wire.kills import describe as describe
 from spendfuse_collector.alerts.events import KillLifted, KillStarted
 from spendfuse_collector.alerts.notices import announce
 from spendfuse_collector.store import fleet
@@ -49,11 +50,6 @@ class KillStatus:
 def exactly(labels: Mapping[str, str] | Key) -> dict[str, tuple[str, ...]]:
     """The match for these very values: a tenant named `*` is not every tenant."""
     return {label: (literal(value),) for label, value in dict(labels).items()}
-
-
-def describe(match: Match) -> str:
-    pairs = (f"{label}={'|'.join(g or '(none)' for g in globs)}" for label, globs in match.items())
-    return ", ".join(pairs) or "everything"
 
 
 def kill(
@@ -108,17 +104,14 @@ def lift_expired(conn: Connection, rules: RuleSet) -> None:
 
 def trip(conn: Connection, rules: RuleSet, changes: Iterable[AccountChange]) -> None:
     """Start a kill for each exhausted account of a `kill` rule, once a window."""
-    killing = {rule.name: rule for rule in rules.rules if rule.action == "kill"}
-    if not killing:
-        return
     for change in changes:
-        rule = killing.get(change.rule)
-        if rule is None or not change.exhausted_after:
+        rule = change.rule
+        if rule.action != "kill" or not change.exhausted_after:
             continue
         # The id follows from the account, and a lifted kill's row stays: so it trips only once.
         account = json.dumps([rule.name, change.key, change.window_start]).encode()
         kill_id = hashlib.sha256(account).hexdigest()[: 2 * _ID_BYTES]
-        ends_at = change.window_end if rule.window else None
+        ends_at = change.window_end
         if stored.has_kill(conn, kill_id) or (ends_at and ends_at <= now_epoch_seconds(conn)):
             continue
         spent, limit = (

@@ -9,8 +9,10 @@ import asyncio
 import hashlib
 import json
 import logging
+import time
+from collections import deque
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from sqlalchemy import Connection
 
@@ -35,6 +37,7 @@ logger = logging.getLogger(__name__)
 
 HEARTBEAT_SECONDS = 3.0
 ABANDONED_SECONDS = 20.0
+_SPREAD_SECONDS = 2.0
 _MOST_REPLACED = 50
 
 Occasion = Literal["start", "edit", "abandoned"]
@@ -51,8 +54,13 @@ def digest_of(rules: RuleSet) -> str:
     return hashlib.sha256(json.dumps(rules.to_wire(), sort_keys=True).encode()).hexdigest()[:12]
 
 
-def offer(conn: Connection, command: Command, rules: RuleSet, occasion: Occasion) -> bool:
-    """Put a replica's rules in force, unless they must yield. True if they are in force."""
+class Outcome(NamedTuple):
+    in_force: bool
+    replaced: RuleSet | None = None
+
+
+def offer(conn: Connection, command: Command, rules: RuleSet, occasion: Occasion) -> Outcome:
+    """Put a replica's rules in force, unless they must yield."""
     lock_rule_sets(conn)
     sets, digest, now = read_rule_sets(conn), digest_of(rules), now_epoch_seconds(conn)
     current = sets.get(command)
@@ -61,9 +69,10 @@ def offer(conn: Connection, command: Command, rules: RuleSet, occasion: Occasion
         held = now - current.seen_at < ABANDONED_SECONDS
         starts_alone = occasion == "start" and current.stopped
         if held and digest in current.replaced and not starts_alone:
-            return False
+            return Outcome(in_force=False)
     # Accounts were last kept by the newest set, whichever command brought it.
-    adopt(conn, stored_rules(conn), rules)
+    previous = stored_rules(conn)
+    adopt(conn, previous, rules)
     replaced = current.replaced if current else []
     if current and changed:
         replaced = [*replaced, current.digest][-_MOST_REPLACED:]
@@ -74,7 +83,7 @@ def offer(conn: Connection, command: Command, rules: RuleSet, occasion: Occasion
     if changed and command == "serve":
         names = ", ".join(rule.name for rule in rules.rules) or "no rules"
         log_action(conn, "rules", names, reason=_REASONS[occasion], origin="file", detail=digest)
-    return True
+    return Outcome(in_force=True, replaced=previous if current and changed else None)
 
 
 _REASONS: dict[Occasion, str] = {
@@ -96,6 +105,7 @@ class LiveRules:
         self._read_stamp: _Stamp = None
         self._last_stamp: _Stamp = None
         self._outvoted_checks = 0
+        self._recounts: deque[tuple[float, RuleSet]] = deque()
 
     async def start(self) -> None:
         """Raises RulesError if the file has mistakes."""
@@ -156,8 +166,14 @@ class LiveRules:
         if await self._collector.db.write(mark_seen, digest_of(self._own)):
             return
         if checks * HEARTBEAT_SECONDS >= ABANDONED_SECONDS:
-            await self._collector.db.write(offer, self.command, self._own, "abandoned")
+            self._note(await self._collector.db.write(offer, self.command, self._own, "abandoned"))
         self._outvoted_checks = checks
+
+    async def recount(self) -> None:
+        """Count once more after a change: replicas took in spans until they had heard of it."""
+        while self._recounts and self._recounts[0][0] <= time.monotonic():
+            await self._collector.db.write(adopt, self._recounts[0][1], self._collector.rules)
+            self._recounts.popleft()
 
     async def stop(self) -> None:
         if self._own is not None and self.command == "serve":
@@ -167,12 +183,20 @@ class LiveRules:
         # Set first: the feed may read the new version before this task runs again.
         before, self._own = self._own, rules
         try:
-            in_force = await self._collector.db.write(offer, self.command, rules, occasion)
+            outcome = await self._collector.db.write(offer, self.command, rules, occasion)
         except BaseException:
             self._own = before
             raise
         self.problem = None
-        return in_force
+        for name, receiver in rules.receivers.items():
+            if unset := receiver.unset_variables():
+                logger.warning("receiver %s gets no alerts: set %s", name, ", ".join(unset))
+        self._note(outcome)
+        return outcome.in_force
+
+    def _note(self, outcome: Outcome) -> None:
+        if outcome.replaced is not None:
+            self._recounts.append((time.monotonic() + _SPREAD_SECONDS, outcome.replaced))
 
     def _reject(self, problem: str) -> None:
         self.problem = problem

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import random
 import threading
 from collections.abc import Callable
 from datetime import UTC, datetime
+from random import Random
 from typing import TYPE_CHECKING
 
 import httpx2
@@ -65,7 +65,7 @@ class StatePoll:
                     faults.report("listening for rules and kills")
                 self._seen = ""
                 # Spread out, so that a restarted collector isn't met by the whole fleet at once.
-                self._closed.wait(retry_seconds * random.uniform(0.5, 1))
+                self._closed.wait(retry_seconds * Random().uniform(0.5, 1))
                 retry_seconds = min(retry_seconds * 2, LONGEST_RETRY_SECONDS)
 
     def _poll(self, client: httpx2.Client) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -22,3 +22,8 @@ class Kill:
     def hits(self, labels: Mapping[str, str], run_id: str) -> bool:
         """Whether it stops such a call. Time plays no part: an expired kill is taken away."""
         return matches(self.match, {**labels, RUN: run_id} if RUN in self.match else labels)
+
+
+def describe(match: Mapping[str, Sequence[str]]) -> str:
+    pairs = (f"{label}={'|'.join(g or '(none)' for g in globs)}" for label, globs in match.items())
+    return ", ".join(pairs) or "everything"
