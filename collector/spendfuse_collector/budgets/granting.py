@@ -119,6 +119,7 @@ class _Claim:
             if other.queued_amount and now - other.reported_at <= QUEUE_SECONDS
         ]
         self.level = report.spent + report.kept + report.held  # with the asks served so far
+        self.headroom = report.headroom
         self.retry_seconds = LONGEST_RETRY_SECONDS
 
     def limit(self, rule_limit: int) -> int:
@@ -151,7 +152,7 @@ class _Claim:
             )
             holders = 1 + sum(not (o.closed or o.is_silent(self.now)) for o in self.others)
             share = (room - next_calls) // (2 * max(MIN_SHARES, holders))
-            row.ceiling = max(row.ceiling, self.level + next_calls + min(report.headroom, share))
+            row.ceiling = max(row.ceiling, self.level + next_calls + min(self.headroom, share))
         window = self.target.window
         return Grant(
             number=row.number,
@@ -185,5 +186,6 @@ def _serve(ask: Ask, claims: Mapping[int, _Claim], now: float) -> None:
     for claim, _, amount in needs:
         if not short:
             claim.level += amount
+            claim.headroom = max(claim.headroom, amount)
         if not claim.row.queued_amount:
             claim.retry_seconds = RETRY_SECONDS

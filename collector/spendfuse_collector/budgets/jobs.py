@@ -35,9 +35,9 @@ async def run(collector: Collector) -> None:
             await collector.db.write(adopt, counted, collector.rules)
         counted, latest = latest, collector.rules
         # After an outage of our own, every holder seems silent until it has had time to speak.
-        if round_number * ROUND_SECONDS >= SILENT_SECONDS / 2:
-            if events := await collector.db.read(find_stuck_credit, latest):
-                await collector.db.write(_announce_all, latest, events)
+        listened_enough = round_number * ROUND_SECONDS >= SILENT_SECONDS / 2
+        if listened_enough and (events := await collector.db.read(find_stuck_credit, latest)):
+            await collector.db.write(_announce_all, latest, events)
         if round_number % ROUNDS_PER_CLEANING == 2:
             while await collector.db.write(forget_the_past, latest):
                 await asyncio.sleep(0.1)
