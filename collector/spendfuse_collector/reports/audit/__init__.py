@@ -1,0 +1,1 @@
+"""Finds waste in the ledger: one module for each kind of finding."""

@@ -1,0 +1,71 @@
+"""`loops`: runs that repeat a tool call or a node."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from spendfuse.wire.shape import Shape
+from spendfuse_collector.reports.audit.calls import Call, Place
+from spendfuse_collector.reports.audit.findings import Finding, Tally, counted, rule_text
+from spendfuse_collector.reports.audit.recent import WITHIN_A_RUN, Recent
+
+
+class _Loop(NamedTuple):
+    measure: str
+    limit: int  # more than this is a loop
+    deed: str
+
+
+_SAME_TOOL_CALL = _Loop("tool_repeats", 2, "ran one tool with the same arguments")
+_CYCLE = _Loop("node_visits", 4, "went through one node")
+# An agent comes back to its model after every tool, and that is how it gets on.
+_LONG_AGENT = _Loop("node_visits", 20, "went from a tool back to the model")
+
+
+@dataclass(slots=True)
+class _Stage:
+    looping: Tally = field(default_factory=Tally)
+    runs: int = 0
+    most_rounds: int = 0
+
+
+class Loops:
+    def __init__(self) -> None:
+        self._stages: defaultdict[tuple[Place, _Loop], _Stage] = defaultdict(_Stage)
+        self._counted_runs: Recent[tuple[str, Place, _Loop], bool] = Recent(WITHIN_A_RUN)
+
+    def add(self, call: Call, shape: Shape) -> bool:
+        """Whether the call was made after its run had begun to loop."""
+        if shape.tool_repeats > _SAME_TOOL_CALL.limit:
+            loop, rounds = _SAME_TOOL_CALL, shape.tool_repeats
+        else:
+            after_tool = shape.history is not None and shape.history.last_step_messages > 1
+            loop, rounds = _LONG_AGENT if after_tool else _CYCLE, shape.node_visits
+            if rounds <= loop.limit:
+                return False
+        stage = self._stages[call.place, loop]
+        stage.looping.add_whole(call)
+        stage.most_rounds = max(stage.most_rounds, rounds)
+        run = call.entry.run_id, call.place, loop
+        stage.runs += not self._counted_runs.get(run)
+        self._counted_runs.put(run, True)
+        return True
+
+    def findings(self) -> Iterator[Finding]:
+        for (place, loop), stage in self._stages.items():
+            tally = stage.looping
+            yield tally.finding(
+                "loops",
+                place,
+                saving_nano_usd=tally.nano_usd,
+                evidence=(
+                    f"{counted(stage.runs, 'run')} {loop.deed} more than {loop.limit} times, at "
+                    f"worst {stage.most_rounds}, and made {counted(tally.calls, 'call')} from "
+                    "then on."
+                ),
+                fix="Stop a run when it gets that far.",
+                rule=rule_text(loop.measure, place, (), "run", {loop.measure: loop.limit}),
+            )
