@@ -19,6 +19,7 @@ _MEDIA_TYPES: dict[str, MediaKind] = {
     "image_url": "image",
     "input_image": "image",
     "image_generation_call": "image",
+    "computer_screenshot": "image",
     "audio": "audio",
     "input_audio": "audio",
     "video": "video",
@@ -27,6 +28,8 @@ _MEDIA_TYPES: dict[str, MediaKind] = {
     "input_file": "file",
     "document": "file",
     "media": "file",
+    "inline_data": "file",
+    "file_data": "file",
 }
 _MEDIA_BY_MIME: dict[str, MediaKind] = {
     "image": "image",
@@ -100,7 +103,7 @@ class Content:
             self.texts.append(f"{call['name']}{call['args']}")
             self.allowances.append(_TOOL_CALL)
         extras = fields["additional_kwargs"]
-        if "function_call" in extras:
+        if "function_call" in extras and not fields["tool_calls"]:  # Google's client sets both
             self._add_value(extras["function_call"])
         if "reasoning_content" in extras:
             self._add_value(extras["reasoning_content"])
@@ -130,7 +133,7 @@ class Content:
             self.texts.append(str(value))
 
     def _add_block(self, block: dict[str, Any]) -> None:
-        # Bedrock's blocks have no type: their one key names it.
+        # Bedrock's and Google's own blocks have no type: their one key names it.
         block_type = str(block.get("type") or next(iter(block), ""))
         if block_type in _MEDIA_TYPES and not _holds_plain_text(block):
             self._add_media(_MEDIA_TYPES[block_type], _flattened(block))
