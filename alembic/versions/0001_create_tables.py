@@ -170,8 +170,8 @@ def upgrade() -> None:
         sa.Column("id", NAME, nullable=False),
         sa.Column("seq", sa.BigInteger(), nullable=False),
         sa.Column("heard_at", sa.Double(), nullable=False),
-        sa.Column("gone", sa.Boolean(), nullable=False),
-        sa.Column("dropped_calls", sa.BigInteger(), nullable=False),
+        sa.Column("service", sa.Text(), nullable=False),
+        sa.Column("missed", sa.Boolean(), server_default=sa.text("false"), nullable=False),
         sa.PrimaryKeyConstraint("id", name=op.f("holders_pkey")),
     )
     op.create_table(
