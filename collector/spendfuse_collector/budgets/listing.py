@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -15,6 +15,7 @@ from spendfuse_collector.store.accounts import (
     AccountName,
     AccountRow,
     Found,
+    find_accounts,
     fullest_accounts,
     name_account,
     window_times,
@@ -46,6 +47,20 @@ def list_budgets(
     windows = {series: window_at(series.rule, now) for series in series_by_tag(rules).values()}
     found = fullest_accounts(conn, windows, search.replace("\0", ""), limit, offset)
     return [describe(name, account) for name, account in current_accounts(rules, found, now)]
+
+
+def find_budget(
+    conn: Connection, rules: RuleSet, rule_name: str, labels: Mapping[str, str], measure: Measure
+) -> BudgetRow | None:
+    """The current window's account for these labels, if it has been used."""
+    now = now_epoch_seconds(conn)
+    ids = [
+        name_account(series, series.rule.key_for(labels), window_at(series.rule, now)).id
+        for series in series_by_tag(rules).values()
+        if (series.rule.name, series.measure) == (rule_name, measure)
+    ]
+    found = current_accounts(rules, find_accounts(conn, ids, lock=False), now)
+    return next((describe(name, account) for name, account in found), None)
 
 
 def current_accounts(

@@ -6,11 +6,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 
-from sqlalchemy import Connection, bindparam, delete, exists, func, select, true, tuple_
+from sqlalchemy import Connection, bindparam, delete, exists, select, true, tuple_, update
 
+from spendfuse.rules.measures import MAX_AMOUNT
 from spendfuse.wire.leases import SILENT_SECONDS, Recalls
 from spendfuse_collector.store.dialect import is_among, upsert, write_rows
 from spendfuse_collector.store.tables.budgets import holders, leases
+
+# Outdates every message, so that one that is still on its way reopens nothing.
+FAREWELL_SEQ = MAX_AMOUNT + 1
 
 _COLUMNS = tuple(leases.c.keys())
 _KEY = (leases.c.account_id, leases.c.holder, leases.c.number)
@@ -61,14 +65,6 @@ class LeaseRow:
         return max(0, self.spent + self.kept - self.released - self.charged)
 
 
-@dataclass(frozen=True)
-class Gaps:
-    """Why the ledger may lack calls."""
-
-    dropped_calls: int  # by programs whose spools overflowed
-    lost_processes: int  # silent while holding credit; their last second may be missing
-
-
 def read_leases(conn: Connection, account_ids: Sequence[int]) -> list[LeaseRow]:
     query = _ROWS.where(is_among(conn, leases.c.account_id, account_ids))
     return [LeaseRow(*row) for row in conn.execute(query).all()]
@@ -90,16 +86,25 @@ def write_leases(conn: Connection, rows: Iterable[LeaseRow]) -> None:
 _DELETE = delete(leases).where(tuple_(*_KEY) == tuple_(*map(bindparam, "ahn")))
 
 
-def hear_holder(
-    conn: Connection, holder: str, seq: int, now: float, dropped_calls: int, *, gone: bool = False
-) -> bool:
+def hear_holder(conn: Connection, holder: str, seq: int, now: float, service: str) -> bool:
     """Lock a holder and note its message. False if a later one has been heard already."""
-    later = (
-        "DO UPDATE SET seq = excluded.seq, heard_at = excluded.heard_at, gone = excluded.gone,"
-        " dropped_calls = excluded.dropped_calls WHERE excluded.seq > holders.seq"
+    columns, row = ("id", "seq", "heard_at", "service"), (holder, seq, now, service)
+    if_later = (
+        "DO UPDATE SET seq = excluded.seq, heard_at = excluded.heard_at"
+        " WHERE excluded.seq > holders.seq"
     )
-    row = (holder, seq, now, gone, dropped_calls)
-    return bool(write_rows(conn, holders, holders.c.keys(), [row], later, returning=["seq"]))
+    return bool(write_rows(conn, holders, columns, [row], if_later, returning=["seq"]))
+
+
+def holders_missed_or_back(conn: Connection, now: float) -> list[tuple[str, float, str, bool]]:
+    """(id, heard at, service, missed) of those that have fallen silent or spoken again."""
+    missing = (holders.c.heard_at < now - SILENT_SECONDS) & (holders.c.seq < FAREWELL_SEQ)
+    query = select(holders.c.id, holders.c.heard_at, holders.c.service, missing)
+    return [*map(tuple, conn.execute(query.where(missing != holders.c.missed)))]
+
+
+def mark_missed(conn: Connection, holder: str, missed: bool) -> None:
+    conn.execute(update(holders).where(holders.c.id == holder).values(missed=missed))
 
 
 def leased_account_ids(conn: Connection, holder: str) -> list[int]:
@@ -126,24 +131,12 @@ def read_recalls(conn: Connection, now: float) -> Recalls:
     return tuple(sorted(map(tuple, conn.execute(query))))
 
 
-def read_gaps(conn: Connection, now: float, since: float) -> Gaps:
-    recent = holders.c.heard_at >= since
-    dropped = select(holders.c.dropped_calls).where(recent, holders.c.dropped_calls > 0)
-    lost = select(func.count()).where(
-        recent,
-        holders.c.heard_at < now - SILENT_SECONDS,
-        ~holders.c.gone,
-        exists().where(leases.c.holder == holders.c.id),
-    )
-    return Gaps(sum(conn.scalars(dropped)), conn.execute(lost).scalar_one())
-
-
 def forget_holders(conn: Connection, heard_before: float) -> None:
-    """Delete those that hold nothing and have no loss to their name."""
+    """Delete those that hold nothing, unless their spools may yet turn up."""
     conn.execute(
         delete(holders).where(
             holders.c.heard_at < heard_before,
-            holders.c.dropped_calls == 0,
+            ~holders.c.missed,
             ~exists().where(leases.c.holder == holders.c.id),
         )
     )

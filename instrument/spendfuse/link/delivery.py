@@ -8,11 +8,11 @@ from collections.abc import Sequence
 import httpx2
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
 from spendfuse import faults
 from spendfuse.link.connection import connect, explain_refusal
-from spendfuse.link.encoding import encode_request
+from spendfuse.link.encoding import encode_request, valid_text
 from spendfuse.settings import Settings
 from spendfuse.wire.leases import FAREWELL_PATH, LEASES_PATH, Farewell, Message, Reply
 
@@ -62,7 +62,8 @@ class Courier:
             self._client.close()
             self._client = None
 
-    def _post_json(self, path: str, body: BaseModel, timeout_seconds: float) -> bytes:
+    def _post_json(self, path: str, body: Message | Farewell, timeout_seconds: float) -> bytes:
+        body.service = valid_text(self._settings.service)
         content = body.model_dump_json(exclude_defaults=True).encode()
         response = self._post(path, content, "application/json", timeout_seconds)
         if not response.is_success:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
@@ -33,6 +34,7 @@ class _Sent(NamedTuple):
     at: float
     leases: dict[int, Lease]
     closing: set[int]
+    dropped_calls: int
 
 
 class Holder:
@@ -60,6 +62,7 @@ class Holder:
         self.offline = offline  # for rules that don't say
         self.failing_since: float | None = None
         self.seq = 0
+        self.in_use = False  # from then on it sends heartbeats, so that its loss is noticed
         self._waiters = waiters
         self._review = review
         self._wake = wake
@@ -70,7 +73,7 @@ class Holder:
         self._returns: dict[int, Lease] = {}  # retired; nobody waits for these, so they go in bulk
         self._sent: _Sent | None = None
         self._asked: dict[Waiter, tuple[Need, ...]] = {}  # in the latest message
-        self._heard_at = self._swept_at = now()
+        self._heard_at, self._swept_at = -math.inf, now()
         self._told_dropped_calls = 0
 
     def account(self, rule: Rule, key: Key, measure: Measure) -> Lease:
@@ -126,7 +129,7 @@ class Holder:
             or len(self._returns) >= (1 if swept else _RETURNS_PER_MESSAGE)
             or self.failing_since is not None
             or dropped_calls != self._told_dropped_calls
-            or (self.seq and self._by_number and now - self._heard_at >= HEARTBEAT_SECONDS)
+            or (self.in_use and now - self._heard_at >= HEARTBEAT_SECONDS)
         ):
             return None
 
@@ -137,19 +140,23 @@ class Holder:
             self._changed.pop(number, None)
             self._returns.pop(number, None)
         self.seq += 1
-        self._told_dropped_calls = dropped_calls
         reports = [lease.report(self.seq, now) for lease in leases.values()]
-        self._sent = _Sent(now, leases, {report.number for report in reports if report.closing})
+        closing = {report.number for report in reports if report.closing}
+        self._sent = _Sent(now, leases, closing, dropped_calls)
         self._asked, asks = queue.needs(), queue.asks(now)
         return Message(
-            holder=self.id, seq=self.seq, leases=reports, asks=asks, dropped_calls=dropped_calls
+            holder=self.id,
+            seq=self.seq,
+            leases=reports,
+            asks=asks,
+            dropped_calls=0 if dropped_calls == self._told_dropped_calls else dropped_calls,
         )
 
     def receive(self, reply: Reply) -> None:
         sent = self._sent
         if sent is None or reply.seq != self.seq:
             return
-        self._sent, self._heard_at = None, sent.at
+        self._sent, self._heard_at, self._told_dropped_calls = None, sent.at, sent.dropped_calls
         if self.failing_since is not None:
             self.failing_since = None
             self._retire_all(lease for lease in self._leases.values() if lease.blind)

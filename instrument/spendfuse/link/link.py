@@ -58,7 +58,7 @@ class Link:
         return self._holder.account(rule, key, measure)
 
     def ask(self) -> None:
-        if not self._used:
+        if not self._holder.in_use:
             self._first_use()
         self._woken.set()
 
@@ -69,12 +69,12 @@ class Link:
         return 0 if since is None else self._holder.now() - since
 
     def sending(self, call: Call) -> None:
-        if not self._used:
+        if not self._holder.in_use:
             self._first_use()
         self._spool.hold(call.span_id, encode_hold(call, time.time_ns()))
 
     def finished(self, call: Call) -> None:
-        if not self._used:
+        if not self._holder.in_use:
             self._first_use()
         self._spool.add(call.span_id, encode_span(call))
 
@@ -114,7 +114,6 @@ class Link:
 
     def _begin_process(self) -> None:
         guard, holder_id = self._guard, secrets.token_hex(8)
-        self._used = False
         self._threads_claim, self._use_claim = threading.Lock(), threading.Lock()
         self._woken = threading.Event()
         self._spool = Spool(self._settings.spool / holder_id)
@@ -139,7 +138,8 @@ class Link:
             self._poll.start()
 
     def _first_use(self) -> None:
-        self._used = True
+        self._holder.in_use = True
+        self._woken.set()
         if self._use_claim.acquire(blocking=False) and not self._closed:
             self._start_threads()
             endings.at_child_return(self._end_child)
@@ -206,7 +206,7 @@ class Link:
             for span_id, span in spans.items():
                 self._spool.write_off(span_id, span)
         self._woken.set()
-        if not (self._used or self._threads_claim.locked()):
+        if not self._threads_claim.locked():
             return  # a forked child that made no call
         farewell = None
         if self._holder.seq or self._spool.dropped_calls:
