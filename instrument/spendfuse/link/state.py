@@ -13,6 +13,7 @@ from pydantic import ValidationError
 
 from spendfuse import faults
 from spendfuse.link.connection import connect, explain_refusal
+from spendfuse.link.threads import spawn
 from spendfuse.rules.model import RuleSet
 from spendfuse.rules.problems import RulesError
 from spendfuse.settings import Settings, write_private
@@ -47,14 +48,16 @@ class StatePoll:
         self._seen = ""
 
     def start(self) -> None:
-        threading.Thread(target=self._listen, name="spendfuse-state", daemon=True).start()
+        # Made here, since it imports modules: a fork while a thread imports leaves them locked.
+        client = connect(self._settings)
+        spawn("state", lambda: self._listen(client))
 
     def close(self) -> None:
         self._closed.set()
 
-    def _listen(self) -> None:
+    def _listen(self, client: httpx2.Client) -> None:
         retry_seconds = FIRST_RETRY_SECONDS
-        with connect(self._settings) as client:
+        with client:
             while not self._closed.is_set():
                 try:
                     if self._poll(client):
