@@ -1,0 +1,36 @@
+"""Walks the ledger call by call, without holding up the collector's other work."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+
+from spendfuse_collector.service import Collector
+from spendfuse_collector.store.database import Unavailable
+from spendfuse_collector.store.entries import Entry, read_entries
+
+_PAGE_ENTRIES = 1000
+
+
+class _Turn(asyncio.Lock):
+    """One scan at a time, as each keeps a core busy that ingest may need."""
+
+
+async def scan(
+    collector: Collector,
+    since: float | None,
+    until: float | None,
+    take: Callable[[Sequence[Entry]], None],
+    is_abandoned: Callable[[], Awaitable[bool]] | None = None,
+) -> None:
+    """Each page is a transaction of its own, and is worked on away from the event loop."""
+    after = None
+    async with collector.part(_Turn):
+        while True:
+            if collector.stopping.is_set() or (is_abandoned and await is_abandoned()):
+                raise Unavailable("a scan of the ledger was given up before its end")
+            page = await collector.db.read(
+                read_entries, since, until, after=after, limit=_PAGE_ENTRIES
+            )
+            await asyncio.to_thread(take, page)
+            if len(page) < _PAGE_ENTRIES:
+                return
+            after = page[-1].key
