@@ -7,8 +7,10 @@ from pathlib import Path
 import click
 
 from spendfuse.rules.advice import advise
-from spendfuse.rules.loader import load_rules
-from spendfuse.rules.problems import RulesError, printable
+from spendfuse.rules.document import parse_document, read_file
+from spendfuse.rules.loader import read_rules
+from spendfuse.rules.model import RuleSet
+from spendfuse.rules.problems import Mistake, RulesError, printable
 from spendfuse.rules.wording import describe_rule, describe_settings
 
 
@@ -20,7 +22,9 @@ def command(file: Path) -> None:
     Exits with 1 if there are mistakes. Notes don't count as mistakes.
     """
     try:
-        rules = load_rules(file)
+        document = parse_document(read_file(file), str(file))
+        rules = read_rules(document)
+        document.reject(_unknown_to_the_price_list(rules))
     except RulesError as error:
         click.echo(error, err=True)
         sys.exit(1)
@@ -31,6 +35,14 @@ def command(file: Path) -> None:
     _paragraph(f"Note: {note}" for note in advise(rules))
     count = len(rules.rules)
     click.secho(printable(f"{file} is valid: {count} rule{'s' * (count != 1)}."), fg="green")
+
+
+def _unknown_to_the_price_list(rules: RuleSet) -> list[Mistake]:
+    if not (rules.prices or rules.providers):
+        return []
+    from spendfuse.pricing.book import PriceBook  # slow to load
+
+    return [Mistake(*problem) for problem in PriceBook(rules).problems()]
 
 
 def _paragraph(lines: Iterable[str]) -> None:

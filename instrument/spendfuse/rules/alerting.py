@@ -85,17 +85,18 @@ def _read_secret_url(value: object) -> Secret:
     return secret
 
 
+def read_percent(value: object) -> float:
+    text = read_text(value).strip()
+    percent = parse_number(text.removesuffix("%"))
+    if 0 < percent <= 1 and not text.endswith("%"):
+        raise ValueError(f"`{text}` is ambiguous: write {float(percent * 100):g}% or {text}%")
+    if not 0 < percent <= 1000 or 100 % percent.as_integer_ratio()[1]:
+        raise ValueError(f"`{text}` must be from 0.01% to 1000%, with at most two decimals")
+    return int(percent) if percent == int(percent) else float(percent)
+
+
 def _read_percents(value: object) -> tuple[float, ...]:
-    percents = set()
-    for item in read_words(value):
-        text = read_text(item).strip()
-        percent = parse_number(text.removesuffix("%"))
-        if 0 < percent <= 1 and not text.endswith("%"):
-            raise ValueError(f"`{text}` is ambiguous: write {float(percent * 100):g}% or {text}%")
-        if not 0 < percent <= 1000 or percent != round(percent, 2):
-            raise ValueError(f"`{text}` must be from 0.01% to 1000%, with at most two decimals")
-        percents.add(int(percent) if percent == int(percent) else float(percent))
-    return tuple(sorted(percents))
+    return tuple(sorted(set(map(read_percent, read_words(value)))))
 
 
 def _read_spike(value: object) -> float:

@@ -60,11 +60,12 @@ class Node(NamedTuple):
             items: list[Node] = self.content
             return items[step] if step < len(items) else None
         if isinstance(self.content, dict) and isinstance(step, str):
-            if step in self.content:
-                return self.content[step]
-            if len(self.content) > _MOST_KEYS_SEARCHED:
+            pairs: dict[str, Node] = self.content
+            if step in pairs:
+                return pairs[step]
+            if len(pairs) > _MOST_KEYS_SEARCHED:
                 return None
-            typed = {fold(key): node for key, node in self.content.items()}
+            typed = {fold(key): node for key, node in pairs.items()}
             return typed.get(step) or typed.get(closest(step, typed) or "")
         return None
 

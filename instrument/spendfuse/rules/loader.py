@@ -5,13 +5,10 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from spendfuse.rules.document import Document, parse_document, read_file
+from spendfuse.rules.document import Document, Node, parse_document, read_file
 from spendfuse.rules.model import RuleSet
-from spendfuse.rules.problems import Problem, RulesError
 from spendfuse.rules.reading import mistakes_in
 from spendfuse.rules.references import broken_references
-
-MAX_RULES = 1000
 
 
 def load_rules(path: str | os.PathLike[str]) -> RuleSet:
@@ -25,17 +22,7 @@ def parse_rules(text: str | bytes, source: str = "rules") -> RuleSet:
 
 
 def read_rules(document: Document) -> RuleSet:
-    root = document.root
-    if isinstance(root.content, dict):
-        # As in a Compose file, keys that start with `x-` are there only to hold anchors.
-        pairs = {key: node for key, node in root.content.items() if not key.startswith("x-")}
-        root = root._replace(content=pairs)
-    listing = root.child("rules")
-    if listing and isinstance(listing.content, list) and len(listing.content) > MAX_RULES:
-        advice = "one rule with `per` or `overrides` serves any number of tenants"
-        raise RulesError(
-            document.source, [Problem(listing.line, f"over {MAX_RULES:,} rules; {advice}")]
-        )
+    root = without_anchor_holders(document.root)
     mistakes = []
     try:
         rules = RuleSet.model_validate(root.plain())
@@ -43,3 +30,11 @@ def read_rules(document: Document) -> RuleSet:
         mistakes = mistakes_in(error)
     document.reject(mistakes, broken_references(root))
     return rules
+
+
+def without_anchor_holders(root: Node) -> Node:
+    """As in a Compose file, top-level keys that start with `x-` are there only to hold anchors."""
+    if not isinstance(root.content, dict):
+        return root
+    pairs = {key: node for key, node in root.content.items() if not key.startswith("x-")}
+    return root._replace(content=pairs)

@@ -47,6 +47,7 @@ __all__ = ["Action", "Alert", "Key", "Override", "Price", "Rule", "RuleSet", "fo
 Key = tuple[tuple[str, str], ...]
 
 DEFAULT_THRESHOLDS = (80, 100)
+MAX_RULES = 1000
 _DAY_SECONDS = 86_400
 _ADVERBS: dict[str, Window] = {
     "minutely": "minute",
@@ -287,6 +288,15 @@ class RuleSet(Section):
     @classmethod
     def from_wire(cls, wire: Mapping[str, Any]) -> Self:
         return cls.model_validate(wire)
+
+    @field_validator("rules", mode="before")
+    @classmethod
+    def _are_not_too_many(cls, rules: object) -> object:
+        if isinstance(rules, list) and len(rules) > MAX_RULES:
+            raise ValueError(
+                f"over {MAX_RULES:,} rules; one with `per` serves any number of tenants"
+            )
+        return rules
 
     @field_validator("rules")
     @classmethod

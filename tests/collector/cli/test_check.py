@@ -54,6 +54,12 @@ def test_check_fails_with_the_file_and_line_of_each_mistake(run_check):
     assert "budget.yaml:4: unknown window `dayly`" in result.stderr
 
 
+def test_check_finds_a_model_that_the_price_list_lacks(run_check):
+    result = run_check("prices:\n  chat: {like: gpt-4o}\n  typo: {like: gtp-4o}\n")
+    assert result.exit_code == 1
+    assert result.stderr.endswith("budget.yaml:3: no price is known for `gtp-4o`\n")
+
+
 def test_the_starter_needs_no_collector_and_draws_no_note(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert CliRunner().invoke(init.command).exit_code == 0

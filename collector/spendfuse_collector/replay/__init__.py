@@ -1,0 +1,1 @@
+"""Rules tried on calls that are past or made up: tests, backtests and suggestions."""
