@@ -121,14 +121,13 @@ def upgrade() -> None:
         sa.Column("cache_read_tokens", sa.Integer(), nullable=False),
         sa.Column("cache_write_tokens", sa.Integer(), nullable=False),
         sa.Column("reasoning_tokens", sa.Integer(), nullable=False),
+        sa.Column("output_limit", sa.Integer(), nullable=False),
         sa.Column("response_model", sa.Text(), nullable=True),
         sa.Column("response_id", sa.Text(), nullable=True),
         sa.Column("error_type", sa.Text(), nullable=True),
         sa.Column("rule", sa.Text(), nullable=True),
         sa.Column("action", sa.Text(), nullable=True),
         sa.Column("cause", sa.Text(), nullable=True),
-        sa.Column("leases", sa.Text(), nullable=True),
-        sa.Column("crossed", sa.Text(), nullable=True),
         sa.Column("shape", sa.Text(), nullable=True),
         sa.Column("response_key", sa.BigInteger(), nullable=True),
         sa.Column("family_key", sa.BigInteger(), nullable=True),
@@ -226,15 +225,6 @@ def upgrade() -> None:
         ),
         sa.Column("amount", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("id", name=op.f("limits_pkey")),
-    )
-    op.create_table(
-        "losses",
-        sa.Column("id", NAME, nullable=False),
-        sa.Column("at", sa.BigInteger(), nullable=False),
-        sa.Column("service", sa.Text(), nullable=False),
-        sa.Column("reason", sa.Text(), nullable=False),
-        sa.Column("calls", sa.BigInteger(), nullable=True),
-        sa.PrimaryKeyConstraint("id", name=op.f("losses_pkey")),
     )
     op.create_table(
         "outbox",
@@ -346,7 +336,6 @@ def downgrade() -> None:
     op.drop_table("receiver_turns")
     op.drop_table("processes")
     op.drop_table("outbox")
-    op.drop_table("losses")
     op.drop_table("limits")
     op.drop_table("leases")
     op.drop_table("kills")
