@@ -169,8 +169,8 @@ def upgrade() -> None:
         sa.Column("id", NAME, nullable=False),
         sa.Column("seq", sa.BigInteger(), nullable=False),
         sa.Column("heard_at", sa.Double(), nullable=False),
-        sa.Column("service", sa.Text(), nullable=False),
-        sa.Column("missed", sa.Boolean(), server_default=sa.text("false"), nullable=False),
+        sa.Column("gone", sa.Boolean(), nullable=False),
+        sa.Column("dropped_calls", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("id", name=op.f("holders_pkey")),
     )
     op.create_table(
@@ -225,6 +225,15 @@ def upgrade() -> None:
         ),
         sa.Column("amount", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("id", name=op.f("limits_pkey")),
+    )
+    op.create_table(
+        "losses",
+        sa.Column("id", NAME, nullable=False),
+        sa.Column("at", sa.BigInteger(), nullable=False),
+        sa.Column("service", sa.Text(), nullable=False),
+        sa.Column("reason", sa.Text(), nullable=False),
+        sa.Column("calls", sa.BigInteger(), nullable=True),
+        sa.PrimaryKeyConstraint("id", name=op.f("losses_pkey")),
     )
     op.create_table(
         "outbox",
@@ -336,6 +345,7 @@ def downgrade() -> None:
     op.drop_table("receiver_turns")
     op.drop_table("processes")
     op.drop_table("outbox")
+    op.drop_table("losses")
     op.drop_table("limits")
     op.drop_table("leases")
     op.drop_table("kills")
