@@ -50,7 +50,7 @@ class Tally:
         self.charges: list[Charge] = []
         self._leased: Counter[tuple[int, str, int]] = Counter()
         self._refusing: set[int] = set()
-        signed = [(entry, entry.amounts) for entry in new]
+        signed: list[tuple[Entry, Sequence[int]]] = [(entry, entry.amounts) for entry in new]
         signed += [(entry, tuple(-amount for amount in entry.amounts)) for entry in taken_back]
         for rule in shared_rules(rules):
             matching = signed
@@ -147,7 +147,8 @@ def charge(
             AccountChange(
                 series.rule,
                 key,
-                *((None, None) if window == FOREVER else window),
+                window[0] or None,
+                window[1] or None,
                 series.measure,
                 limit,
                 account.spent - added.amount,

@@ -13,7 +13,6 @@ from spendfuse.wire.leases import SILENT_SECONDS
 from spendfuse_collector.alerts.events import CreditStuck
 from spendfuse_collector.alerts.notices import announce
 from spendfuse_collector.budgets.charging import SESSION_IDLE_SECONDS, adopt
-from spendfuse_collector.budgets.leasing import note_missing_holders
 from spendfuse_collector.budgets.listing import current_accounts, describe
 from spendfuse_collector.budgets.series import forgets_idle_accounts, series_by_tag
 from spendfuse_collector.service import Collector
@@ -36,10 +35,9 @@ async def run(collector: Collector) -> None:
             await collector.db.write(adopt, counted, collector.rules)
         counted, latest = latest, collector.rules
         # After an outage of our own, every holder seems silent until it has had time to speak.
-        if round_number * ROUND_SECONDS >= SILENT_SECONDS / 2:
-            await collector.db.write(note_missing_holders)
-            if events := await collector.db.read(find_stuck_credit, latest):
-                await collector.db.write(_announce_all, latest, events)
+        listened_enough = round_number * ROUND_SECONDS >= SILENT_SECONDS / 2
+        if listened_enough and (events := await collector.db.read(find_stuck_credit, latest)):
+            await collector.db.write(_announce_all, latest, events)
         if round_number % ROUNDS_PER_CLEANING == 2:
             while await collector.db.write(forget_the_past, latest):
                 await asyncio.sleep(0.1)

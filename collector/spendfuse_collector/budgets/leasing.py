@@ -20,20 +20,18 @@ from spendfuse_collector.store.accounts import (
 from spendfuse_collector.store.dialect import now_epoch_seconds
 from spendfuse_collector.store.leases import (
     FAREWELL_SEQ,
+    Gaps,
     hear_holder,
-    holders_missed_or_back,
     leased_account_ids,
-    mark_missed,
+    read_gaps,
     write_leases,
 )
-from spendfuse_collector.store.losses import forget_loss, record_loss
 
 
 def answer(conn: Connection, rules: RuleSet, message: Message) -> Reply:
     now = now_epoch_seconds(conn)
-    if not hear_holder(conn, message.holder, message.seq, now, message.service):
+    if not hear_holder(conn, message.holder, message.seq, now, message.dropped_calls):
         return Reply(seq=message.seq)
-    _note_drops(conn, message, now)
     names = name_accounts(rules, message, now)
     openings = {
         name.id: Charge(name, 0, min(report.limit, highest_limit(name.series)), int(now))
@@ -71,12 +69,10 @@ def highest_limit(series: Series) -> int:
 def take_leave(conn: Connection, farewell: Farewell) -> None:
     """Close a holder's leases. Doing so twice changes nothing."""
     now = now_epoch_seconds(conn)
-    hear_holder(conn, farewell.holder, FAREWELL_SEQ, now, farewell.service)
-    forget_loss(conn, f"silent {farewell.holder}")
-    _note_drops(conn, farewell, now)
+    hear_holder(
+        conn, farewell.holder, FAREWELL_SEQ, now, farewell.dropped_calls, gone=farewell.complete
+    )
     if not farewell.complete:
-        if not farewell.dropped_calls:
-            record_loss(conn, f"torn {farewell.holder}", now, farewell.service, "lost", None)
         return
     kept = dict(farewell.kept)
     rows = [
@@ -90,18 +86,6 @@ def take_leave(conn: Connection, farewell: Farewell) -> None:
     write_leases(conn, rows)
 
 
-def note_missing_holders(conn: Connection) -> None:
-    """A silent holder's last calls may be in a spool that nobody will replay: reports say so."""
-    for holder, heard_at, service, missed in holders_missed_or_back(conn, now_epoch_seconds(conn)):
-        mark_missed(conn, holder, missed)
-        if missed:
-            record_loss(conn, f"silent {holder}", heard_at, service, "lost", None)
-        else:
-            forget_loss(conn, f"silent {holder}")
-
-
-def _note_drops(conn: Connection, word: Message | Farewell, now: float) -> None:
-    if word.dropped_calls:
-        record_loss(
-            conn, f"dropped {word.holder}", now, word.service, "dropped", word.dropped_calls
-        )
+def ledger_gaps(conn: Connection, since_epoch_seconds: float = 0) -> Gaps:
+    """What the ledger may lack, by the processes heard from since then."""
+    return read_gaps(conn, now_epoch_seconds(conn), since_epoch_seconds)

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 
-from sqlalchemy import Connection, bindparam, delete, exists, select, true, tuple_, update
+from sqlalchemy import Connection, bindparam, delete, exists, func, select, true, tuple_
 
 from spendfuse.rules.measures import MAX_AMOUNT
-from spendfuse.wire.leases import SILENT_SECONDS, Recalls
+from spendfuse.wire.leases import HEARTBEAT_SECONDS, SILENT_SECONDS, Recalls
 from spendfuse_collector.store.dialect import is_among, upsert, write_rows
 from spendfuse_collector.store.tables.budgets import holders, leases
 
@@ -65,6 +65,14 @@ class LeaseRow:
         return max(0, self.spent + self.kept - self.released - self.charged)
 
 
+@dataclass(frozen=True)
+class Gaps:
+    """Why the ledger may lack calls."""
+
+    dropped_calls: int  # by programs whose spools overflowed
+    lost_processes: int  # fell silent, and nobody has replayed a whole spool of theirs
+
+
 def read_leases(conn: Connection, account_ids: Sequence[int]) -> list[LeaseRow]:
     query = _ROWS.where(is_among(conn, leases.c.account_id, account_ids))
     return [LeaseRow(*row) for row in conn.execute(query).all()]
@@ -86,25 +94,16 @@ def write_leases(conn: Connection, rows: Iterable[LeaseRow]) -> None:
 _DELETE = delete(leases).where(tuple_(*_KEY) == tuple_(*map(bindparam, "ahn")))
 
 
-def hear_holder(conn: Connection, holder: str, seq: int, now: float, service: str) -> bool:
+def hear_holder(
+    conn: Connection, holder: str, seq: int, now: float, dropped_calls: int, *, gone: bool = False
+) -> bool:
     """Lock a holder and note its message. False if a later one has been heard already."""
-    columns, row = ("id", "seq", "heard_at", "service"), (holder, seq, now, service)
     if_later = (
-        "DO UPDATE SET seq = excluded.seq, heard_at = excluded.heard_at"
-        " WHERE excluded.seq > holders.seq"
+        "DO UPDATE SET seq = excluded.seq, heard_at = excluded.heard_at, gone = excluded.gone,"
+        " dropped_calls = excluded.dropped_calls WHERE excluded.seq > holders.seq"
     )
-    return bool(write_rows(conn, holders, columns, [row], if_later, returning=["seq"]))
-
-
-def holders_missed_or_back(conn: Connection, now: float) -> list[tuple[str, float, str, bool]]:
-    """(id, heard at, service, missed) of those that have fallen silent or spoken again."""
-    missing = (holders.c.heard_at < now - SILENT_SECONDS) & (holders.c.seq < FAREWELL_SEQ)
-    query = select(holders.c.id, holders.c.heard_at, holders.c.service, missing)
-    return [*map(tuple, conn.execute(query.where(missing != holders.c.missed)))]
-
-
-def mark_missed(conn: Connection, holder: str, missed: bool) -> None:
-    conn.execute(update(holders).where(holders.c.id == holder).values(missed=missed))
+    row = (holder, seq, now, gone, dropped_calls)
+    return bool(write_rows(conn, holders, holders.c.keys(), [row], if_later, returning=["seq"]))
 
 
 def leased_account_ids(conn: Connection, holder: str) -> list[int]:
@@ -131,12 +130,21 @@ def read_recalls(conn: Connection, now: float) -> Recalls:
     return tuple(sorted(map(tuple, conn.execute(query))))
 
 
+def read_gaps(conn: Connection, now: float, since: float) -> Gaps:
+    # A holder's last call may come up to a heartbeat after it was last heard.
+    recent = holders.c.heard_at >= since - HEARTBEAT_SECONDS
+    dropped = select(holders.c.dropped_calls).where(recent, holders.c.dropped_calls > 0)
+    silent = holders.c.heard_at < now - SILENT_SECONDS
+    lost = select(func.count()).where(recent, silent, ~holders.c.gone)
+    return Gaps(sum(conn.scalars(dropped)), conn.execute(lost).scalar_one())
+
+
 def forget_holders(conn: Connection, heard_before: float) -> None:
-    """Delete those that hold nothing, unless their spools may yet turn up."""
+    """Delete those that hold nothing and left no gap in the ledger."""
     conn.execute(
         delete(holders).where(
             holders.c.heard_at < heard_before,
-            ~holders.c.missed,
+            holders.c.gone,
             ~exists().where(leases.c.holder == holders.c.id),
         )
     )

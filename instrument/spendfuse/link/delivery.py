@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from spendfuse import faults
 from spendfuse.link.connection import connect, explain_refusal
-from spendfuse.link.encoding import encode_request, valid_text
+from spendfuse.link.encoding import encode_request
 from spendfuse.settings import Settings
 from spendfuse.wire.leases import FAREWELL_PATH, LEASES_PATH, Farewell, Message, Reply
 
@@ -63,7 +63,6 @@ class Courier:
             self._client = None
 
     def _post_json(self, path: str, body: Message | Farewell, timeout_seconds: float) -> bytes:
-        body.service = valid_text(self._settings.service)
         content = body.model_dump_json(exclude_defaults=True).encode()
         response = self._post(path, content, "application/json", timeout_seconds)
         if not response.is_success:

@@ -26,7 +26,7 @@ def encode_span(call: Call) -> bytes:
     """An ended call, ready to be joined with others by `encode_request`."""
     fixed = call.memo.get("otlp")
     if fixed is None:
-        span = Span(name=valid_text(span_name(call)), kind=Span.SPAN_KIND_CLIENT)
+        span = Span(name=_valid(span_name(call)), kind=Span.SPAN_KIND_CLIENT)
         fixed = call.memo["otlp"] = _with_attributes(span, fixed_attributes(call).items())
     attributes = call_attributes(call)
     leases = attributes.pop(names.LEASES, ())
@@ -34,7 +34,7 @@ def encode_span(call: Call) -> bytes:
     span = Span(
         trace_id=call.trace_id.to_bytes(16),
         span_id=call.span_id.to_bytes(8),
-        parent_span_id=call.parent_span_id.to_bytes(8) if call.parent_span_id else None,
+        parent_span_id=call.parent_span_id.to_bytes(8) if call.parent_span_id else b"",
         start_time_unix_nano=call.started_ns,
         end_time_unix_nano=call.ended_ns,
     )
@@ -46,7 +46,7 @@ def encode_span(call: Call) -> bytes:
 def encode_request(service: str, spans: Sequence[bytes]) -> bytes:
     """An `ExportTraceServiceRequest`."""
     resource, scope = ResourceSpans(), ScopeSpans()
-    resource.resource.attributes.add(key="service.name").value.string_value = valid_text(service)
+    resource.resource.attributes.add(key="service.name").value.string_value = _valid(service)
     scope.scope.name = "spendfuse"
     scope_spans = _field(_SCOPE_SPANS, b"".join((scope.SerializeToString(), *spans)))
     return _field(_RESOURCE_SPANS, resource.SerializeToString() + scope_spans)
@@ -102,16 +102,16 @@ def _with_attributes(span: Span, attributes: Iterable[tuple[str, Any]]) -> bytes
         if isinstance(content, int):
             value.int_value = content
         elif isinstance(content, str):
-            value.string_value = content if content.isascii() else valid_text(content)
+            value.string_value = content if content.isascii() else _valid(content)
         elif isinstance(content, float):
             value.double_value = content
         else:
             for text in content:
-                value.array_value.values.add(string_value=valid_text(text))
+                value.array_value.values.add(string_value=_valid(text))
     return span.SerializeToString()
 
 
-def valid_text(text: str) -> str:
+def _valid(text: str) -> str:
     """Protobuf takes no lone surrogate."""
     return text.encode(errors="replace").decode()
 

@@ -149,7 +149,7 @@ class Holder:
             seq=self.seq,
             leases=reports,
             asks=asks,
-            dropped_calls=0 if dropped_calls == self._told_dropped_calls else dropped_calls,
+            dropped_calls=dropped_calls,
         )
 
     def receive(self, reply: Reply) -> None:

@@ -65,10 +65,9 @@ class Ask(_Wire):
 class Message(_Wire):
     holder: _Holder
     seq: _Amount
-    service: _Text = ""
     leases: Annotated[list[Report], Field(max_length=MAX_LEASES_PER_MESSAGE)] = []
     asks: Annotated[list[Ask], Field(max_length=MAX_ASKS_PER_MESSAGE)] = []  # oldest first
-    dropped_calls: _Amount = 0  # in all; sent only when it has changed
+    dropped_calls: _Amount = 0
 
 
 class Grant(_Wire):
@@ -98,7 +97,6 @@ class Farewell(_Wire):
     """A holder is gone and the ledger has its every call, so the rest of its credit is free."""
 
     holder: _Holder
-    service: _Text = ""
     # By lease number, what calls with an unknown outcome may have cost beyond their estimates.
     kept: Annotated[list[tuple[_Amount, _Amount]], Field(max_length=100_000)] = []
     dropped_calls: _Amount = 0

@@ -64,6 +64,6 @@ holders = Table(
     Column("id", Name, primary_key=True),
     Column("seq", BigInteger, nullable=False),
     Column("heard_at", Double, nullable=False),
-    Column("service", Text, nullable=False),
-    Column("missed", Boolean, nullable=False, server_default=text("false")),  # listed as a loss
+    Column("gone", Boolean, nullable=False),  # it said farewell, and the ledger has its calls
+    Column("dropped_calls", BigInteger, nullable=False),
 )
