@@ -6,6 +6,7 @@ import pkgutil
 from importlib.metadata import version
 
 from fastapi import FastAPI
+from fastapi_offline import FastAPIOffline
 
 from spendfuse_collector import api
 from spendfuse_collector.api.errors import handle_errors
@@ -14,12 +15,12 @@ from spendfuse_collector.service import Collector
 
 
 def create_app(collector: Collector) -> FastAPI:
-    app = FastAPI(
+    # Serves the /docs page's script and styles itself, not from a CDN.
+    app = FastAPIOffline(
         title="Spendfuse",
         version=version("spendfuse"),
         summary="Spans in; reports, budgets and kills out.",
-        # The stock pages load from a CDN.
-        docs_url=None,
+        static_url="/docs/static",
         redoc_url=None,
         # An exporter takes a redirect for success, and drops its batch.
         redirect_slashes=False,

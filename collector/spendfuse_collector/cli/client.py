@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import getpass
 import secrets
 from collections.abc import Mapping
 from typing import Any, Literal
+from urllib.parse import quote
 
 import click
 import httpx2
@@ -32,6 +34,7 @@ def call(
     """
     if isinstance(params, Mapping):
         params = {name: value for name, value in params.items() if value is not None}
+    headers = {"spendfuse-origin": quote(_origin()), **(headers or {})}
     request = {"method": method, "url": path, "params": params, "json": json, "headers": headers}
     url = None if database else collector_url()
     response = _remote(url, request) if url else asyncio.run(_local(database, request))
@@ -41,6 +44,13 @@ def call(
         return response.json() if response.content else None
     except ValueError:
         raise click.ClickException(f"{url} did not answer as a Spendfuse collector does") from None
+
+
+def _origin() -> str:
+    try:
+        return f"cli ({getpass.getuser()})"
+    except (KeyError, OSError):  # a container's user may have no name
+        return "cli"
 
 
 def _remote(url: str, request: dict[str, Any]) -> httpx2.Response:
@@ -54,7 +64,7 @@ def _remote(url: str, request: dict[str, Any]) -> httpx2.Response:
     if not tokens:
         raise click.ClickException(f"the collector at {url} needs a token: set {variables}")
     for token in tokens:
-        settings = Settings(home, url=url, app_token=token.split(",")[0].strip())
+        settings = Settings(home, url=url, app_token=token)
         try:
             with connect(settings) as client:
                 response = client.request(**request, timeout=_TIMEOUT)

@@ -3,13 +3,14 @@
 import asyncio
 import gc
 import logging
+import os
 import signal
 import sys
 from pathlib import Path
 
 import click
 
-from spendfuse.settings import state_folder
+from spendfuse.settings import state_folder, token_variable
 
 logger = logging.getLogger(__name__)
 
@@ -51,8 +52,11 @@ async def _serve(rules_path: Path | None, host: str, port: int) -> None:
                 _stop_on_signals(stop)
                 _tune_interpreter()
                 logger.info("serving at %s on %s", url, db.description, extra={"url": url})
-                link = login_link(collector.rules.public_url or url, tokens)
-                click.echo(f"Collector: {url}\nDashboard: {link}")
+                dashboard = collector.rules.public_url or url
+                if sys.stdout.isatty() or token_variable("admin") not in os.environ:
+                    # The link signs in as admin, so it stays out of a deployment's logs.
+                    dashboard = login_link(dashboard, tokens)
+                click.echo(f"Collector: {url}\nDashboard: {dashboard}")
                 click.echo(f"Programs:  SPENDFUSE_URL={url} opentelemetry-instrument python app.py")
                 await stop.wait()
     except RulesError as error:

@@ -11,6 +11,7 @@ from sqlalchemy import Connection
 
 from spendfuse.rules.labels import BUILT_IN_LABELS, read_label
 from spendfuse.rules.matching import literal, matches
+from spendfuse.rules.measures import usd_text
 from spendfuse.rules.model import RuleSet
 from spendfuse.rules.problems import unknown
 from spendfuse.rules.windows import Window, window_bounds
@@ -36,6 +37,17 @@ class Totals(NamedTuple):
         """One figure for each of `BILLED_MEASURES`, in that order."""
         tokens_in, tokens_out = self.input_tokens, self.output_tokens
         return self.nano_usd, tokens_in + tokens_out, tokens_in, tokens_out, self.calls
+
+    def to_json(self) -> dict[str, int | str]:
+        return {
+            "calls": self.calls,
+            "refused": self.refused,
+            "unpriced": self.unpriced,
+            "input_tokens": self.input_tokens,
+            "output_tokens": self.output_tokens,
+            "usd": usd_text(self.nano_usd),
+            "estimated_usd": usd_text(self.estimated_nano_usd),
+        }
 
 
 class SpendRow(NamedTuple):

@@ -19,7 +19,9 @@ from spendfuse_collector.store.tables.ledger import days
 
 QUARTER_SECONDS = 900  # every zone's hours and days start on one
 
+_QUARTER_NS = QUARTER_SECONDS * 10**9
 _REMEMBERED = "spendfuse.day"
+_OPENED_IN = "spendfuse.day opened in"
 
 
 class Day(NamedTuple):
@@ -27,6 +29,11 @@ class Day(NamedTuple):
     end: int
     opened_at: int
     pruned: bool  # retention has begun to remove its calls
+
+
+def quarter_of(at_ns: int) -> int:
+    """The start, in epoch seconds, of the quarter of an hour that holds a moment."""
+    return at_ns // _QUARTER_NS * QUARTER_SECONDS
 
 
 def list_days(conn: Connection, since: float | None, until: float | None) -> list[Day]:
@@ -40,17 +47,20 @@ def list_days(conn: Connection, since: float | None, until: float | None) -> lis
 
 
 def open_days(conn: Connection, quarters: Collection[int], timezone: str) -> dict[int, Day]:
-    """The day of each quarter of an hour, opening those that are new. Once in a transaction."""
+    """The day of each quarter of an hour, opening those that are new."""
     first, last, now = min(quarters), max(quarters), int(time.time())
-    # Today is never pruned, and what an earlier transaction only read is known to be committed.
+    # A day that is not over can't have been pruned.
     today: Day | None = conn.info.get(_REMEMBERED)
     if today and today.start <= first and max(last, now) < today.end:
         return dict.fromkeys(quarters, today)
     known = list_days(conn, first, last + 1)
     if None not in (found := {at: _day_at(known, at) for at in quarters}).values():
-        conn.info[_REMEMBERED] = known[-1]
+        # One that was only just opened may be this transaction's own, and yet be rolled back.
+        if conn.info.get(_OPENED_IN) is not conn.get_transaction():
+            conn.info[_REMEMBERED] = known[-1]
         return {at: day for at, day in found.items() if day}
     lock(conn, "days")
+    conn.info[_OPENED_IN] = conn.get_transaction()
     known = list_days(conn, None, None)
     return {at: _day_at(known, at) or _open(conn, known, at, timezone, now) for at in quarters}
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import time
 import zlib
 from collections.abc import Iterator, Sequence
@@ -9,7 +10,19 @@ from functools import cache
 from itertools import chain
 from typing import Any, TypeVar
 
-from sqlalchemy import ColumnElement, Connection, Dialect, Select, Table, Text, any_, cast, func, literal
+from sqlalchemy import (
+    Column,
+    ColumnElement,
+    Connection,
+    Dialect,
+    Select,
+    Table,
+    Text,
+    any_,
+    cast,
+    func,
+    literal,
+)
 from sqlalchemy.dialects import postgresql, sqlite
 
 CHANNEL = "spendfuse"
@@ -130,6 +143,21 @@ def is_among(
     if is_postgres(conn):
         return column == any_(literal(list(values), postgresql.ARRAY(column.type)))
     return column.in_(values)
+
+
+def present_values(conn: Connection, column: Column[int], values: Sequence[int]) -> list[int]:
+    """Those of the integers that an indexed column holds."""
+    parameter: object
+    if not values:
+        return []
+    if is_postgres(conn):
+        offered, parameter = "unnest($1::bigint[]) AS offered(value)", values
+    else:
+        offered, parameter = "json_each(?) AS offered", json.dumps(values)
+    # LIMIT keeps it a look-up for each value, whatever the planner believes of the table's size.
+    held = f"SELECT 1 FROM {column.table.name} WHERE {column.name} = offered.value LIMIT 1"
+    sql = f"SELECT value FROM {offered} WHERE ({held}) IS NOT NULL"
+    return list(conn.exec_driver_sql(sql, [(parameter,)]).scalars())
 
 
 def json_field(conn: Connection, text: ColumnElement[str], name: str) -> ColumnElement[str]:

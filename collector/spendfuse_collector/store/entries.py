@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, bindparam, or_, select, tuple_
+from sqlalchemy import ColumnElement, Connection, bindparam, select, tuple_
 
 from spendfuse.pricing.usage import CostSource
-from spendfuse_collector.store.dialect import insert_new, is_among, lock
+from spendfuse_collector.store.dialect import insert_new, lock
 from spendfuse_collector.store.tables.ledger import STANDARD_LABELS, calls
 
 EntryKey = tuple[int, bytes, bytes]
@@ -45,6 +45,7 @@ class Entry:
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
     reasoning_tokens: int = 0
+    output_limit: int = 0  # the request's own; 0 for none
     cost_nano_usd: int = 0  # 0 when unpriced
     cost_source: CostSource = "list"
     response_model: str | None = None
@@ -53,10 +54,11 @@ class Entry:
     rule: str | None = None
     action: str | None = None
     cause: str | None = None
-    leases: Sequence[str] = ()
-    crossed: Sequence[str] = ()
     shape: str | None = None
     counted: bool = True  # False: the twin of another entry, and in no total
+    # Needed only as the entry is recorded, and not stored.
+    leases: Sequence[str] = ()
+    crossed: Sequence[str] = ()
 
     @property
     def key(self) -> EntryKey:
@@ -118,20 +120,6 @@ def insert_entries(conn: Connection, rows: Sequence[tuple[Any, ...]]) -> set[Ent
     return set(map(tuple, insert_new(conn, calls, _COLUMNS, rows, returning=key)))
 
 
-def find_by_twin_keys(
-    conn: Connection,
-    response_keys: Sequence[int],
-    family_keys: Sequence[int],
-    ended_ns: tuple[int, int],
-) -> list[Entry]:
-    """The entries, counted or not, that have one of the keys and ended in the range."""
-    # Adding 0 keeps the planner off the primary key, which would read the whole range.
-    in_range = (calls.c.ended_ns + 0).between(*ended_ns)
-    lookups = ((calls.c.response_key, response_keys), (calls.c.family_key, family_keys))
-    has_key = or_(*(is_among(conn, column, keys) for column, keys in lookups if keys))
-    return [from_row(row) for row in conn.execute(select(calls).where(has_key, in_range))]
-
-
 def stop_counting(conn: Connection, keys: Sequence[EntryKey]) -> None:
     names = [f"its_{column.name}" for column in _KEY]
     is_it = [column == bindparam(name) for column, name in zip(_KEY, names, strict=True)]
@@ -162,46 +150,37 @@ def to_row(
         entry.cache_read_tokens,
         entry.cache_write_tokens,
         entry.reasoning_tokens,
+        entry.output_limit,
         entry.response_model,
         entry.response_id,
         entry.error_type,
         entry.rule,
         entry.action,
         entry.cause,
-        "\n".join(entry.leases) or None,
-        "\n".join(entry.crossed) or None,
         entry.shape,
         *twin_keys,
     )
 
 
-def from_row(row: Any) -> Entry:
+def from_row(row: Sequence[Any]) -> Entry:
     # By position: several times quicker than by name, and audits read a whole day.
-    row = tuple(row)
-    requests, _, _, input_tokens, output_tokens, cost_nano_usd, _ = row[4:11]
-    run_id, started_ns, parent_span_id, ours, operation, outcome, cost_source = row[20:27]
-    leases, crossed, shape = row[36:39]
-    return Entry(
-        *row[:3],
-        run_id,
-        labels_from(row[11:20]),
-        started_ns,
-        parent_span_id,
-        ours,
-        operation,
-        outcome,
+    values = tuple(row)
+    requests, _, _, input_tokens, output_tokens, cost_nano_usd, _ = values[4:11]
+    fields = (
+        *values[:3],
+        values[20],
+        labels_from(values[11:20]),
+        *values[21:26],
         requests,
         input_tokens,
         output_tokens,
-        *row[27:30],
+        *values[27:31],
         cost_nano_usd,
-        cost_source,
-        *row[30:36],
-        leases.split("\n") if leases else (),
-        crossed.split("\n") if crossed else (),
-        shape,
-        row[3],
-    )  # type: ignore[call-arg]
+        values[26],
+        *values[31:38],
+        values[3],
+    )
+    return Entry(*fields)
 
 
 def read_entries(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, func, select
 
 from spendfuse_collector.store.dialect import upsert
 from spendfuse_collector.store.tables.ledger import losses
@@ -28,6 +28,13 @@ def record_loss(
 def forget_loss(conn: Connection, id: str) -> None:
     """The calls have turned up after all."""
     conn.execute(losses.delete().where(losses.c.id == id))
+
+
+def count_losses(conn: Connection) -> tuple[int, int]:
+    """How many calls were dropped, and how many processes lost."""
+    lost = func.count().filter(losses.c.reason == "lost")
+    calls, processes = conn.execute(select(func.sum(losses.c.calls), lost)).one()
+    return int(calls or 0), processes
 
 
 def list_losses(

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from sqlalchemy import ColumnElement, Connection, func, select, tuple_
 
-from spendfuse_collector.store.days import QUARTER_SECONDS
 from spendfuse_collector.store.entries import (
     NANOSECONDS,
     from_row,
-    label_columns,
     lock_ledger,
 )
-from spendfuse_collector.store.rollups import ARCHIVE, Counted, add_to_rollups, pack
+from spendfuse_collector.store.rollups import ARCHIVE, Counted, add_to_rollups
 from spendfuse_collector.store.runs import BINS
 from spendfuse_collector.store.tables.ledger import calls, days, runs
 
@@ -32,16 +30,7 @@ def prune_step(conn: Connection, ended_before: int, opened_before: int, limit: i
     in_day = calls.c.ended_ns.between(day.start * NANOSECONDS, day.end * NANOSECONDS - 1)
     batch = select(*key).where(in_day).order_by(*key).limit(limit)
     removed = conn.execute(calls.delete().where(tuple_(*key).in_(batch)).returning(calls)).all()
-    counted = [
-        Counted(
-            entry.ended_epoch_seconds // QUARTER_SECONDS * QUARTER_SECONDS,
-            day.start,
-            label_columns(entry.labels),
-            pack(entry.figures),
-        )
-        for entry in map(from_row, removed)
-        if entry.counted
-    ]
+    counted = [Counted.of(entry, day.start) for entry in map(from_row, removed) if entry.counted]
     add_to_rollups(conn, counted, cuts=[ARCHIVE])
     return len(removed)
 

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 
+from spendfuse_collector.store.days import quarter_of
 from spendfuse_collector.store.dialect import upsert
-from spendfuse_collector.store.entries import Figures, LabelColumns
+from spendfuse_collector.store.entries import Entry, Figures, LabelColumns, label_columns
 from spendfuse_collector.store.tables.ledger import LABEL_COLUMNS, OTHER_LABELS, TOTALS, rollups
 
 
@@ -47,6 +48,10 @@ class Counted(NamedTuple):
     day: int
     labels: LabelColumns
     packed: int
+
+    @classmethod
+    def of(cls, entry: Entry, day: int) -> Counted:
+        return cls(quarter_of(entry.ended_ns), day, label_columns(entry.labels), pack(entry.figures))
 
 
 # All the figures side by side in one integer, so that a single addition sums them all.
@@ -101,8 +106,4 @@ def _projections(cut: Cut) -> tuple[_Projection, _Projection]:
 
 @lru_cache(8192)
 def _digest(values: tuple[str, ...]) -> int:
-    return hash64("\0".join(values).encode())
-
-
-def hash64(content: bytes) -> int:
-    return int.from_bytes(blake2b(content, digest_size=8).digest(), signed=True)
+    return int.from_bytes(blake2b("\0".join(values).encode(), digest_size=8).digest(), signed=True)

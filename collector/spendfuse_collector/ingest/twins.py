@@ -1,0 +1,104 @@
+"""Decides which of several reports of one call is counted.
+
+Twins have the same model and tokens, and either the same response id, or are parent and child
+with ids that don't differ. Who is counted doesn't depend on the order of arrival.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import Connection
+
+from spendfuse_collector.store.entries import Entry, EntryKey
+from spendfuse_collector.store.twins import MAX_GAP_NS, TwinKeys, find_possible_twins, twin_keys
+
+_SNAPSHOT = re.compile(r"[-@](\d{4}-?\d\d-?\d\d|\d{3,4}|latest)$")
+_MAX_CHAIN = 4
+
+
+@dataclass(eq=False, slots=True)
+class _Call:
+    reports: list[Entry]
+    response_id: str | None
+
+
+def stored_relatives(
+    conn: Connection, entries: Sequence[Entry], keys: Sequence[TwinKeys]
+) -> list[Entry]:
+    """The possible twins of the entries, and theirs in turn: three may report one call."""
+    found: dict[EntryKey, Entry] = {}
+    for _ in range(_MAX_CHAIN):
+        entries = [e for e in find_possible_twins(conn, entries, keys) if e.key not in found]
+        found |= {entry.key: entry for entry in entries}
+        # Only one that isn't counted can lead on to the report that is.
+        entries = [entry for entry in entries if not entry.counted]
+        if not entries:
+            break
+        keys = [twin_keys(entry) for entry in entries]
+    return list(found.values())
+
+
+def surplus(entries: Sequence[Entry]) -> list[Entry]:
+    """The counted entries that report a call which a better one among them reports too."""
+    if all(entry.ours for entry in entries):
+        return []
+    call_of: dict[int, _Call] = {}
+    for one, other in _pairs([entry for entry in entries if entry.requests]):
+        first, second = (
+            call_of.setdefault(id(entry), _Call([entry], entry.response_id))
+            for entry in (one, other)
+        )
+        if first is not second and _ids_agree(first, second):
+            first.reports += second.reports
+            first.response_id = first.response_id or second.response_id
+            call_of |= dict.fromkeys(map(id, second.reports), first)
+    found = []
+    for call in dict.fromkeys(call_of.values()):
+        counted = sorted((entry for entry in call.reports if entry.counted), key=_merit)
+        # Each of our own spans is a call, whatever id a server gave it.
+        found += [entry for entry in counted[:-1] if not entry.ours]
+    return found
+
+
+def _pairs(entries: list[Entry]) -> Iterator[tuple[Entry, Entry]]:
+    latest: dict[tuple[str, int, int], list[Entry]] = {}
+    entries.sort(key=lambda entry: entry.key)
+    for entry in entries:
+        if entry.response_id:
+            same = latest.setdefault((entry.response_id, entry.input_tokens, entry.output_tokens), [])
+            yield from ((other, entry) for other in same[-_MAX_CHAIN:] if _alike(other, entry))
+            same.append(entry)
+    # A parent stands for one child at most: two children are two requests.
+    single = {(entry.trace_id, entry.span_id): entry for entry in entries}
+    for entry in entries:
+        parent = single.get((entry.trace_id, entry.parent_span_id))
+        if parent and _alike(parent, entry) and _ids_agree(parent, entry):
+            del single[entry.trace_id, entry.parent_span_id]
+            yield parent, entry
+
+
+def _ids_agree(one: Entry | _Call, other: Entry | _Call) -> bool:
+    return not one.response_id or not other.response_id or one.response_id == other.response_id
+
+
+def _alike(one: Entry, other: Entry) -> bool:
+    return (
+        (one.input_tokens, one.output_tokens) == (other.input_tokens, other.output_tokens)
+        and abs(one.ended_ns - other.ended_ns) <= MAX_GAP_NS
+        and not _models(one).isdisjoint(_models(other))
+    )
+
+
+def _models(entry: Entry) -> set[str]:
+    """One sender names the model that was asked for, another the snapshot that answered."""
+    given = {entry.labels.get("model", ""), entry.response_model or entry.labels.get("model", "")}
+    return {_SNAPSHOT.sub("", name.lower().rpartition("/")[2]) for name in given}
+
+
+def _merit(entry: Entry) -> tuple[object, ...]:
+    priced = entry.cost_source != "unpriced"
+    cached = entry.cache_read_tokens + entry.cache_write_tokens
+    return entry.ours, priced, "tenant" in entry.labels, cached, len(entry.labels), entry.key
