@@ -227,15 +227,6 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name=op.f("limits_pkey")),
     )
     op.create_table(
-        "losses",
-        sa.Column("id", NAME, nullable=False),
-        sa.Column("at", sa.BigInteger(), nullable=False),
-        sa.Column("service", sa.Text(), nullable=False),
-        sa.Column("reason", sa.Text(), nullable=False),
-        sa.Column("calls", sa.BigInteger(), nullable=True),
-        sa.PrimaryKeyConstraint("id", name=op.f("losses_pkey")),
-    )
-    op.create_table(
         "outbox",
         sa.Column("alert_id", NAME, nullable=False),
         sa.Column("receiver", NAME, nullable=False),
@@ -345,7 +336,6 @@ def downgrade() -> None:
     op.drop_table("receiver_turns")
     op.drop_table("processes")
     op.drop_table("outbox")
-    op.drop_table("losses")
     op.drop_table("limits")
     op.drop_table("leases")
     op.drop_table("kills")
