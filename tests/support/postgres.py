@@ -91,15 +91,15 @@ class Cluster:
     def create_database(self):
         """The URL of a new, empty database."""
         name = f"test_{uuid.uuid4().hex}"
-        self._execute(f"CREATE DATABASE {name}")
+        self.execute(f"CREATE DATABASE {name}")
         return self.url(name)
 
     def drop_database(self, url):
-        self._execute(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
+        self.execute(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
 
-    def _execute(self, sql):
+    def execute(self, sql, url=None):
         async def execute():
-            connection = await asyncpg.connect(self.url())
+            connection = await asyncpg.connect(url or self.url())
             await connection.execute(sql)
             await connection.close()
 

@@ -12,6 +12,7 @@ from sqlalchemy import Connection
 from spendfuse.rules.measures import NANO_PER_USD, public_amount
 from spendfuse.rules.model import RuleSet, format_key
 from spendfuse_collector.api.auth import CollectorDep, Read
+from spendfuse_collector.budgets.leasing import ledger_gaps
 from spendfuse_collector.budgets.listing import list_budgets
 from spendfuse_collector.control.feed import Feed
 from spendfuse_collector.control.live_rules import LiveRules
@@ -20,7 +21,6 @@ from spendfuse_collector.reports.spend import spend
 from spendfuse_collector.service import Collector
 from spendfuse_collector.store.database import Unavailable
 from spendfuse_collector.store.kills import kills_in_force
-from spendfuse_collector.store.losses import count_losses
 from spendfuse_collector.store.outbox import count_by_receiver
 
 router = APIRouter(tags=["operations"])
@@ -87,9 +87,9 @@ def _stored(conn: Connection, rules: RuleSet) -> Iterator[Metric]:
             alerts.add_metric([receiver, state], count)
     yield alerts
 
-    dropped_calls, lost_processes = count_losses(conn)
-    yield _gauge("dropped_calls", "Calls that full spools dropped.", dropped_calls)
-    yield _gauge("lost_processes", "Processes gone silent with credit.", lost_processes)
+    gaps = ledger_gaps(conn)
+    yield _gauge("dropped_calls", "Calls that full spools dropped.", gaps.dropped_calls)
+    yield _gauge("lost_processes", "Processes gone silent with credit.", gaps.lost_processes)
     yield _gauge("kills", "Kills in force.", len(kills_in_force(conn)))
 
 

@@ -1,5 +1,6 @@
 """Spend by label and time."""
 
+from dataclasses import asdict
 from typing import Annotated, Any
 
 from fastapi import APIRouter, HTTPException, Query, Response
@@ -10,9 +11,9 @@ from sqlalchemy import Connection
 from spendfuse.rules.model import RuleSet
 from spendfuse_collector.api.auth import CollectorDep, Read
 from spendfuse_collector.api.queries import Selection, SelectionDep, bad_request
+from spendfuse_collector.budgets.leasing import ledger_gaps
 from spendfuse_collector.reports.spend import PERIODS, spend
 from spendfuse_collector.reports.times import iso_time
-from spendfuse_collector.store.losses import list_losses
 
 router = APIRouter(tags=["reports"])
 
@@ -35,15 +36,13 @@ class Figures(BaseModel):
 
 
 class Missing(BaseModel):
-    at: str
-    service: str
-    reason: str = Field(description="`dropped` by a full spool, or `lost` with a process.")
-    calls: int | None = Field(description="null: not known.")
+    dropped_calls: int = Field(description="By programs whose spools were full.")
+    lost_processes: int = Field(description="Gone silent; their last second may be missing.")
 
 
 class Spend(BaseModel):
     rows: list[Figures]
-    missing: list[Missing] = Field([], description="Present only if calls may be missing.")
+    missing: Missing | None = Field(None, description="Present only if calls may be missing.")
 
 
 @router.get("/v1/spend", response_model=Spend)
@@ -83,8 +82,7 @@ def _report(
         for labels, start, totals in found
     ]
     report: dict[str, Any] = {"rows": rows}
-    if losses := list_losses(conn, since, until):
-        report["missing"] = [
-            loss._asdict() | {"at": iso_time(loss.at, rules.timezone)} for loss in losses
-        ]
+    gaps = asdict(ledger_gaps(conn, since or 0))
+    if any(gaps.values()):
+        report["missing"] = gaps
     return to_json(report)

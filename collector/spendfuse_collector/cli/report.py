@@ -23,7 +23,6 @@ _FIGURES = _COUNTS | _DOLLARS
 _SHOWN_IF_ANY = ("refused", "unpriced", "estimated_usd")
 _PERIOD_CHARS = {"day": 10, "week": 10, "month": 7}
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
-_LOSSES_SHOWN = 5
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
@@ -74,7 +73,7 @@ def command(
         print_json(report)
         return
     (_print_csv if as_csv else _print_table)(names, report["rows"])
-    _warn_of_missing(report.get("missing", []))
+    _warn_of_missing(**report.get("missing", {}))
 
 
 def _filter(text: str) -> tuple[str, str]:
@@ -135,12 +134,8 @@ def _inert(text: str) -> str:
     return ";".join(f"'{p}" if p.lstrip(' "').startswith(_FORMULA_STARTS) else p for p in parts)
 
 
-def _warn_of_missing(losses: list[dict[str, Any]]) -> None:
-    if losses:
-        click.echo("\nSome calls may be missing from these figures:", err=True)
-    for loss in losses[:_LOSSES_SHOWN]:
-        what = "a process's last calls" if loss["calls"] is None else f"{loss['calls']:,} calls"
-        line = f"  {loss['at']}  {loss['service']}: {what} {loss['reason']}"
-        click.echo(safe_text(line), err=True)
-    if len(losses) > _LOSSES_SHOWN:
-        click.echo("  and more; see --json", err=True)
+def _warn_of_missing(dropped_calls: int = 0, lost_processes: int = 0) -> None:
+    if dropped_calls:
+        click.echo(f"\nCalls dropped by full spools, and not shown: {dropped_calls:,}.", err=True)
+    if lost_processes:
+        click.echo(f"\nLost processes, whose last calls may be missing: {lost_processes:,}.", err=True)

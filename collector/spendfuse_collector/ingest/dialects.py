@@ -79,7 +79,7 @@ FACTS: dict[str, tuple[str, ...]] = {
         "llm.system",
     ),
     "server": ("server.address",),
-    "output_limit": ("gen_ai.request.max_tokens", "ai.settings.maxOutputTokens"),
+    "output_limit": (names.REQUEST_MAX_TOKENS, "ai.settings.maxOutputTokens"),
     "response_id": (names.RESPONSE_ID, "ai.response.id"),
     "tier": (
         "openai.response.service_tier",

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from spendfuse.rules.labels import BUILT_IN_LABELS, read_declared_label
 from spendfuse.wire.attributes import LABEL_PREFIX
-from spendfuse.wire.text import clean_text
+from spendfuse.wire.labels import clean_label
 from spendfuse_collector.ingest.dialects import (
     LABEL_ATTRIBUTES,
     LABEL_METADATA_KEYS,
@@ -63,10 +63,10 @@ def read_labels(attributes: Attributes, sources: list[Source]) -> dict[str, str]
 def as_text(value: Any) -> str | None:
     """A scalar as text that can be stored. Odd text is mended, so that its call still counts."""
     if type(value) is str:
-        return clean_text(value) or None
+        return clean_label(value) or None
     if isinstance(value, bool):
         return "true" if value else "false"
-    return clean_text(str(value)) if isinstance(value, int | float) else None
+    return clean_label(str(value)) if isinstance(value, int | float) else None
 
 
 def json_object(value: Any) -> dict[str, Any]:

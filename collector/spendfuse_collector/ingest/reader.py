@@ -15,7 +15,6 @@ from spendfuse.pricing.usage import CostSource, Reading, Usage
 from spendfuse.rules.measures import NANO_PER_USD
 from spendfuse.rules.model import RuleSet
 from spendfuse.wire import attributes as names
-from spendfuse.wire.text import storable
 from spendfuse_collector.ingest import limits
 from spendfuse_collector.ingest.dialects import (
     DIALECTS,
@@ -246,7 +245,7 @@ def _read_ours(entry: Entry, attributes: Attributes) -> bool:
         entry.cause = as_text(get(names.CAUSE))
     entry.leases, entry.crossed = _texts(get(names.LEASES)), _texts(get(names.CROSSED))
     if isinstance(shape := get(names.SHAPE), str) and len(shape) <= limits.MAX_SHAPE_CHARS:
-        entry.shape = storable(shape)
+        entry.shape = shape if shape.isprintable() else None
     source, cost = get(names.COST_SOURCE), get(names.COST_NANO_USD)
     if source in _SOURCES:
         entry.cost_source = source
@@ -258,8 +257,8 @@ def _read_ours(entry: Entry, attributes: Attributes) -> bool:
 def _texts(value: Any) -> tuple[str, ...]:
     if type(value) is not tuple:
         return ()
-    fitting = (v for v in value if type(v) is str and 0 < len(v) <= limits.MAX_ITEM_CHARS)
-    return tuple(map(storable, fitting))
+    most = limits.MAX_ITEM_CHARS
+    return tuple([v for v in value if type(v) is str and 0 < len(v) <= most and v.isprintable()])
 
 
 def _count(value: Any, what: str, most: int) -> int:

@@ -122,14 +122,3 @@ runs = Table(
     Index("runs_cost_bin_idx", "cost_bin", "first_ns"),
     sqlite_with_rowid=False,
 )
-
-# Calls that are known to be missing from the ledger.
-losses = Table(
-    "losses",
-    metadata,
-    Column("id", Name, primary_key=True),
-    Column("at", BigInteger, nullable=False),
-    Column("service", Text, nullable=False),
-    Column("reason", Text, nullable=False),
-    Column("calls", BigInteger),
-)
