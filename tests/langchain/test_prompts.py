@@ -143,3 +143,16 @@ def test_completions_and_embeddings_are_plain_text():
 )
 def test_a_replys_size_is_its_text_reasoning_and_arguments_once(reply):
     assert reply_text_size(reply) == 5
+
+
+def test_marks_for_the_providers_cache_and_media_are_noticed():
+    mark = {"cache_control": {"type": "ephemeral"}}
+    image = {"type": "image", "url": "https://example.com/cat.png"}
+    plain = size_of({"type": "text", "text": "what is cache_control?"})
+
+    assert (plain.asks_caching, plain.has_media) == (False, False)
+    assert (size_of(image).asks_caching, size_of(image).has_media) == (False, True)
+    assert size_of({"type": "text", "text": "hi"} | mark).asks_caching
+    assert size_of(image | {"extras": mark}).asks_caching
+    assert size_of("hi", {"cachePoint": {"type": "default"}}).asks_caching
+    assert measure([HumanMessage("hi")], {"tools": [{"name": "search"} | mark]}).asks_caching

@@ -10,8 +10,9 @@ from spendfuse_collector.store.entries import Entry, read_entries
 _PAGE_ENTRIES = 1000
 
 
-class _Turn(asyncio.Lock):
+def _turn(_: Collector) -> asyncio.Lock:
     """One scan at a time, as each keeps a core busy that ingest may need."""
+    return asyncio.Lock()
 
 
 async def scan(
@@ -23,7 +24,7 @@ async def scan(
 ) -> None:
     """Each page is a transaction of its own, and is worked on away from the event loop."""
     after = None
-    async with collector.part(_Turn):
+    async with collector.part(_turn):
         while True:
             if collector.stopping.is_set() or (is_abandoned and await is_abandoned()):
                 raise Unavailable("a scan of the ledger was given up before its end")

@@ -43,6 +43,8 @@ _SEALED_KEYS = frozenset({"signature", "encrypted_content", "encrypted_index"})
 _UNBILLED_KEYS = frozenset({"type", "id", "index", "cache_control"})
 _FINGERPRINT_SAMPLES = 256
 
+CACHE_MARKS = frozenset({"cache_control", "cachePoint", "prompt_cache_breakpoint"})
+
 # An answer is a tool's result, which is only valid straight after the reply that called the tool.
 Role = Literal["system", "question", "reply", "answer"]
 
@@ -77,6 +79,7 @@ class Content:
     allowances: list[Allowance]
     # Each piece of media: its place among the texts, its allowance, and what tells it from others.
     media: list[tuple[int, Allowance, str]]
+    asks_caching: bool = False
 
     def add_messages(self, messages: Iterable[Any]) -> None:
         add_text = self.texts.append
@@ -114,9 +117,9 @@ class Content:
             return
         for block in content:
             # Some clients keep a tool call twice: as a block, and in `tool_calls`.
-            if not (
-                has_tool_calls and isinstance(block, dict) and block.get("type") in _TOOL_CALL_TYPES
-            ):
+            if has_tool_calls and isinstance(block, dict) and block.get("type") in _TOOL_CALL_TYPES:
+                self.asks_caching |= not CACHE_MARKS.isdisjoint(block)
+            else:
                 self._add_value(block)
 
     def _add_value(self, value: Any) -> None:
@@ -133,6 +136,7 @@ class Content:
             self.texts.append(str(value))
 
     def _add_block(self, block: dict[str, Any]) -> None:
+        self.asks_caching |= not CACHE_MARKS.isdisjoint(block)
         # Bedrock's and Google's own blocks have no type: their one key names it.
         block_type = str(block.get("type") or next(iter(block), ""))
         if block_type in _MEDIA_TYPES and not _holds_plain_text(block):
@@ -152,6 +156,7 @@ class Content:
     def _add_media(self, kind: MediaKind, fields: dict[str, Any]) -> None:
         allowance = _allowance(kind, fields)
         self.allowances.append(allowance)
+        self.asks_caching |= not CACHE_MARKS.isdisjoint(fields)
         samples = [
             (len(value), value[:: len(value) // _FINGERPRINT_SAMPLES + 1])
             for value in fields.values()
@@ -185,5 +190,7 @@ def _flattened(block: dict[str, Any]) -> dict[str, Any]:
     """Each provider nests the same few fields of a media block in its own way."""
     fields: dict[str, Any] = {}
     for key, value in block.items():
-        fields.update(_flattened(value) if isinstance(value, dict) else {key: value})
+        fields[key] = value
+        if isinstance(value, dict):
+            fields.update(_flattened(value))
     return fields

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel
 from pydantic_core import to_json
 
-from spendfuse.langchain.content import Content
+from spendfuse.langchain.content import CACHE_MARKS, Content
 from spendfuse.pricing.bounds import bound_tokens, estimate_tokens, utf8
 from spendfuse.pricing.media import Allowance
 
@@ -58,6 +58,15 @@ class PromptSize:
         # No token is shorter than a byte.
         self.quick_bound = tokens
 
+    @property
+    def has_media(self) -> bool:
+        return bool(self._content.media)
+
+    @property
+    def asks_caching(self) -> bool:
+        """Whether a block or a tool is marked for the provider's cache, which may cost extra."""
+        return self._content.asks_caching
+
     def tight_bound(self) -> int:
         return (
             sum(map(bound_tokens, self._content.texts))
@@ -86,6 +95,7 @@ def measure(
     if kwargs and (texts := argument_texts(kwargs)):
         content.texts += texts
         content.allowances.append(_TOOLS)
+        content.asks_caching |= any(mark in text for text in texts for mark in CACHE_MARKS)
     return PromptSize(content, len(prompt))
 
 
