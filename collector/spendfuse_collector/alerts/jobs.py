@@ -104,7 +104,9 @@ async def _contained(step: Callable[[], Awaitable[None]]) -> None:
 
 async def _adopt_unrouted(collector: Collector) -> None:
     since = time.time() - _ADOPT_SECONDS
-    if collector.rules.receivers and await collector.db.read(store.has_unrouted, since):
+    if not collector.rules.receivers:
+        return
+    if await collector.db.read(store.has_unrouted, since):
         await collector.db.write(route_unrouted, collector.rules, since)
 
 

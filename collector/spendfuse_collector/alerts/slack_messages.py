@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,6 +21,7 @@ _ICONS = {"critical": "🔴", "warning": "🟠", "info": "🔵"}
 _MOST_LISTED = 10
 _MOST_TENANTS = 3
 _BAR_CELLS = 10
+_PLAIN_PAIR = re.compile(r"\w+=[\w.:/-]{1,60}", re.ASCII)
 _SUMMARIES = {
     "forecast": "will run out early",
     "spike": "spiked",
@@ -124,7 +126,7 @@ def _bar(event: AccountEvent) -> str:
     return "▰" * full + "▱" * (_BAR_CELLS - full)
 
 
-def _fullness(event: Event) -> float:
+def _fullness(event: events.BaseEvent) -> float:
     if not isinstance(event, AccountEvent):
         return 0
     return event.spent / event.limit if event.limit else 1
@@ -150,7 +152,17 @@ def _footnote(
                     parts.append(slack_blocks.link(page, action.capitalize()))
     elif isinstance(event, events.Tally) and event.latest_run_id:
         parts.append(f"run {code(event.latest_run_id)}")
+    elif not _takes_presses(rules, receiver) and (command := _kill_command(event, rules)):
+        parts.append(f"to stop it: `{command}`")
     return "  ·  ".join(parts)
+
+
+def _kill_command(event: Event, rules: RuleSet) -> str | None:
+    """Only where it is safe to paste into any shell."""
+    match = buttons.kill_match(event, rules) or {}
+    pairs = [f"{label}={'|'.join(globs)}" for label, globs in match.items()]
+    is_plain = pairs and all(_PLAIN_PAIR.fullmatch(pair) for pair in pairs)
+    return f"spendfuse kill {' '.join(pairs)}" if is_plain else None
 
 
 def _summary(
@@ -165,7 +177,8 @@ def _summary(
     counts = Counter(_happening(event) for event, _ in told)
     rule = worst.rule if all(event.rule == worst.rule for event, _ in told) else None
     happened = ", ".join(f"{counted(n, noun)} {what}" for (noun, what), n in counts.items())
-    title = f"{_ICONS[story.severity]} {f'{rule}: ' if rule else ''}{happened}"
+    whose = f"{wording.one_line(rule, 100)}: " if rule else ""
+    title = f"{_ICONS[story.severity]} {whose}{happened}"
     blocks = [slack_blocks.header(title)]
     if isinstance(worst, events.ThresholdCrossed):
         clock = Clock(rules, rule, now)

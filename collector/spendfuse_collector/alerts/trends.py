@@ -23,8 +23,10 @@ LEAST_AMOUNT = {
     "calls": 50,
 }
 
-# A forecast must pass the limit by this much: one that just grazes it is mostly noise.
-_FORECAST_MARGIN = 1.15
+# How far past the limit a forecast must be, at a window's start and at its end: the less of the
+# window is known, the more of a forecast is noise.
+_FIRST_MARGIN, _LAST_MARGIN = 1.35, 1.02
+_LEAST_SHARE_SPENT = 0.1
 # The pace is judged over half the time that is left, but no more or less than this.
 _PACE_HOURS = range(4, 4 * DAY_HOURS + 1)
 _LEAST_SPIKE_HISTORY_HOURS = 3
@@ -73,9 +75,8 @@ def outlook(
 
 def will_run_out(expected: Outlook, spent: int, limit: int, share_elapsed: float) -> bool:
     """Whether a forecast is sure enough to warn of."""
-    # The less of the window is known, the further past the limit the forecast must be.
-    margin = _FORECAST_MARGIN + max(0.25 - share_elapsed, 0)
-    return limit * 0.1 <= spent < limit and expected.projected >= limit * margin
+    margin = _FIRST_MARGIN + (_LAST_MARGIN - _FIRST_MARGIN) * share_elapsed
+    return limit * _LEAST_SHARE_SPENT <= spent < limit and expected.projected >= limit * margin
 
 
 def spike_baseline(

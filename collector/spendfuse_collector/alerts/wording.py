@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 
 from spendfuse.rules.measures import Measure, format_amount
 from spendfuse.rules.model import Key, Rule, RuleSet, format_key
+from spendfuse.rules.wording import describe_rule
 from spendfuse_collector.alerts import events
 from spendfuse_collector.alerts.events import AccountEvent, Event
 
@@ -185,13 +186,12 @@ def _spike(event: events.Spike) -> Story:
 def _tally(
     event: events.CallsStopped | events.LocalThresholdCrossed, rules: RuleSet, clock: Clock
 ) -> Story:
-    rule = one_line(event.rule or "A rule", 100)
+    rule, found = one_line(event.rule or "A rule", 100), rule_named(rules, event.rule)
     since = f" since {clock.time(event.since)}" if event.repeated else ""
     if isinstance(event, events.LocalThresholdCrossed):
         title = f"{rule} reached {event.percent:g}% of its {one_line(event.measure)} limit"
         if event.repeated or event.calls > 1:
             title += f" {counted(event.calls, 'more time' if event.repeated else 'time')}{since}"
-        found = rule_named(rules, event.rule)
         text = f"Each {found.scope} is counted by itself. " if found else ""
         action = found.action if found else "alert"
         if action == "alert":
@@ -199,6 +199,9 @@ def _tally(
         return Story("warning", title, f"{text}At the limit, calls are {_effect(action, found)}.")
     calls = counted(event.calls, "more call" if event.repeated else "call")
     cause = _CAUSES.get(event.cause, f"Cause: {one_line(event.cause)}.")
+    if found:
+        cause += f" The rule: {describe_rule(found, rules)[0]}"
+        cause += " Overrides apply." * bool(found.overrides)
     severity: Severity = "critical" if event.cause in ("offline", "busy") else "warning"
     return Story(severity, f"{rule} stopped {calls}{since}", cause)
 
@@ -223,7 +226,10 @@ def _kill(event: events.KillStarted | events.KillLifted, clock: Clock) -> Story:
         return Story("critical", f"Killed: {target}", f"{text} {attribution}")
     why = f"The kill ended: {event.reason}."
     attribution = why if event.expired else _attribution(event.origin, event.reason)
-    return Story("info", f"Resumed: {target}", f"This kill no longer stops calls. {attribution}")
+    text = "This kill no longer stops calls."
+    if event.rule and not event.expired:
+        text += f" The limit of {event.rule} still does, until it resets or is raised."
+    return Story("info", f"Resumed: {target}", f"{text} {attribution}")
 
 
 def _attribution(origin: str, reason: str) -> str:

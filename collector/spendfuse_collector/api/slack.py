@@ -39,9 +39,10 @@ async def press_button(
 
 
 def _is_signed(request: Request, body: bytes, secret: Secret | None) -> bool:
+    if secret is None:
+        return False
     try:
-        verifier = secret and SignatureVerifier(secret.reveal())
-        return verifier is not None and verifier.is_valid_request(body, request.headers)
+        return SignatureVerifier(secret.reveal()).is_valid_request(body, request.headers)
     except UnsetVariableError as unset:
         logger.error("a press of a Slack button can't be checked: %s", unset)
         return False

@@ -96,8 +96,9 @@ def _listen(
             try:
                 client.connect()
             except Exception as error:
-                refused = isinstance(error, SlackApiError)
-                cause = error.response.get("error") if refused else type(error).__name__
+                cause = type(error).__name__
+                if isinstance(error, SlackApiError):
+                    cause = error.response.get("error", cause)
                 logger.error("Slack's buttons won't work until Socket Mode connects: %s", cause)
                 stop.wait(_RETRY_SECONDS)
             else:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from sqlalchemy import Connection, Row, delete, func, select, text, update
+from sqlalchemy import Connection, delete, func, select, text, update
 
 from spendfuse_collector.store.dialect import (
     for_update,
@@ -100,7 +100,7 @@ def present_marks(conn: Connection, marks: Sequence[str]) -> set[str]:
     return set(conn.scalars(query))
 
 
-def lock_tallies(conn: Connection, ids: Sequence[str]) -> list[Row[Any]]:
+def lock_tallies(conn: Connection, ids: Sequence[str]) -> list[tuple[str, str | None, float]]:
     """(id, untold, quiet_until) of each; a new one is empty and has never been told."""
     columns = alert_tallies.c.keys()
     rows = [(id, None, 0.0) for id in sorted(ids)]

@@ -153,12 +153,12 @@ def test_buttons_work_by_socket_mode(alerted, slack, caplog):
 
 @pytest.mark.slow
 def test_socket_mode_reconnects_and_closes_with_the_collector(alerted, slack):
-    collector, message = alerted(buttons=f"app_token: {APP_TOKEN}, users: [U0LISTED]")
+    collector, message = alerted(buttons=f"app_token: {APP_TOKEN}, users: [U0LISTED]", process=True)
     [first] = slack.wait_until(lambda: list(slack.sockets))
     first.send('{"type": "disconnect", "reason": "refresh_requested"}')
     slack.wait_until(lambda: slack.sockets and first not in slack.sockets)
 
     slack.send_by_socket(slack.press(message, "Raise"))
     assert limit(collector) == "30.00"
-    collector.stop()
+    assert collector.stop() == 0
     slack.wait_until(lambda: not slack.sockets)
