@@ -21,7 +21,11 @@ Cause = Literal[
 ]
 
 
-class Refusal(RuntimeError):
+class _Error(RuntimeError):
+    """Python lets a class gain a base later only if it doesn't derive straight from a built-in."""
+
+
+class Refusal(_Error):
     """Spendfuse would not let a call go on. Trying again at once won't help."""
 
     is_retryable = False

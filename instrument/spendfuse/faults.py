@@ -65,3 +65,8 @@ def warn_once(topic: object, message: str) -> None:
     if topic not in _said:
         _said.add(topic)
         logger.warning("spendfuse: %s", message)
+
+
+def say_error(message: str) -> None:
+    """Print what must be seen whatever the program has done to its logging."""
+    print(f"spendfuse: {message}", file=sys.stderr, flush=True)

@@ -28,6 +28,8 @@ class Call:
     # Shared by calls of the same operation and labels, for what is derived from those alone.
     memo: dict[str, Any] = field(default_factory=dict)
 
+    output_limit: int | None = None  # the request's own
+
     # While a request is in flight. Accounts that only count the call hold 0.
     holds: Sequence[tuple[Account, int]] = ()
     estimate: Amounts = (0, 0, 0, 0, 0)  # what to record if the outcome is never known

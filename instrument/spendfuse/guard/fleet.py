@@ -31,7 +31,7 @@ class Waiter(Protocol):
 
 
 class Fleet(Protocol):
-    """The guard's door to shared accounts and the ledger. No method waits for the network."""
+    """The guard's door to shared accounts and the ledger. Only `flush` and `close` block."""
 
     def account(self, rule: Rule, key: Key, measure: Measure) -> Account:
         """The shared account of the current window. Called under the guard's lock."""
@@ -52,4 +52,7 @@ class Fleet(Protocol):
         """The call has ended and its accounts are settled, or it was refused."""
 
     def flush(self, timeout_seconds: float) -> bool:
-        """Wait until the collector has every finished call. The one method that blocks."""
+        """Wait until the collector has every finished call."""
+
+    def close(self) -> None:
+        """Send what is left and return the credit."""

@@ -54,7 +54,7 @@ class Guard:
         self.rules_known = False
         self.hash_key = os.urandom(16)
         self.kills: Sequence[Kill] = ()
-        self.on_new_kills: Callable[[Sequence[Kill]], None] | None = None
+        self.on_kills: Callable[[Sequence[Kill]], None] | None = None
         self.flights: dict[Ticket, None] = {}
         self._version = 0
         self._plans: dict[Hashable, Plan] = {}
@@ -84,8 +84,8 @@ class Guard:
             for ticket, kill in hit.items():
                 ticket.run.latch = ticket.run.latch or refusals.killed(kill)
         _interrupt((ticket, refusals.killed(kill)) for ticket, kill in hit.items())
-        if new and self.on_new_kills is not None:
-            self.on_new_kills(new)
+        if self.on_kills is not None:
+            self.on_kills(kills)
 
     def plan(self, operation: str, labels: Mapping[str, str]) -> Plan:
         plans, version = self._plans, self._version

@@ -21,14 +21,20 @@ class Lines:
         self._numbers = itertools.count(1)
 
     def ahead_of(self, ticket: Ticket, accounts: list[Account]) -> list[Account]:
-        """Those of the accounts on which an earlier call waits."""
+        """Those of the accounts on which an earlier call waits.
+
+        Not shared ones, whose order the collector keeps. It grants all of a call's credit or none,
+        so a call that is stuck on its own tenant is short on the company's account too.
+        """
         if ticket.jumps_queue:
             return []
         lines = self.by_account
         return [
             account
             for account in accounts
-            if account in lines and (not ticket.number or lines[account][0].number < ticket.number)
+            if account in lines
+            and not account.shared
+            and (not ticket.number or lines[account][0].number < ticket.number)
         ]
 
     def place(self, ticket: Ticket, accounts: list[Account]) -> list[Account]:

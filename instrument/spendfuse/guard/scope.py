@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import random
 from collections.abc import Hashable, Mapping
-from contextvars import ContextVar
+from contextvars import ContextVar, Token
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
@@ -75,3 +75,11 @@ def close_scope(opener: object) -> None:
         scope = scope.outer
     if scope is not None:
         current.set(scope.outer or NO_SCOPE)
+
+
+def release(token: Token[Any]) -> None:
+    """Reset a variable after an await. A coroutine that is collected ends in another context."""
+    try:  # noqa: SIM105 (this is on every call's path, and `suppress` is slower)
+        token.var.reset(token)
+    except ValueError:
+        pass

@@ -66,6 +66,7 @@ def call_attributes(call: Call) -> Attributes:
     if call.requests != 1:
         attributes[names.REQUESTS] = call.requests
     for name, value in (
+        (names.REQUEST_MAX_TOKENS, call.output_limit),
         (names.RESPONSE_MODEL, call.response_model),
         (names.RESPONSE_ID, call.response_id),
         (names.ERROR_TYPE, call.error_type),

@@ -1,0 +1,31 @@
+"""The entry point that `opentelemetry-instrument` loads."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Collection
+from typing import Any
+
+from opentelemetry.instrumentation.instrumentor import BaseInstrumentor
+
+
+class SpendfuseInstrumentor(BaseInstrumentor):
+    def instrumentation_dependencies(self) -> Collection[str]:
+        # None: on a conflict OpenTelemetry skips the instrumentor, and the program runs unguarded.
+        return ()
+
+    def instrument(self, **kwargs: Any) -> None:
+        """Guard and trace LangChain. Takes `tracer_provider` and `meter_provider`; may be repeated."""
+        self._is_instrumented_by_opentelemetry = True
+        if kwargs.get("skip_dep_check") and "langchain_core" not in sys.modules:
+            # Loaded by `opentelemetry-instrument`, for a program that may never use LangChain.
+            import spendfuse.tripwire  # noqa: F401
+        else:
+            from spendfuse.startup import start
+
+            start(kwargs.get("tracer_provider"), kwargs.get("meter_provider"))
+
+    def _uninstrument(self, **kwargs: Any) -> None:
+        from spendfuse.startup import stop
+
+        stop()

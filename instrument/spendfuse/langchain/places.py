@@ -1,0 +1,200 @@
+"""Where in a run something happens: its run, stage, branches, labels and budgets."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+from spendfuse.guard.scope import NO_SCOPE, Branch, Run, Scope, current
+from spendfuse.guard.tickets import Lineage, Ticket
+from spendfuse.langchain.labels import label_text, read_labels
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import Span
+
+    from spendfuse.runtime import Runtime
+
+Config = Mapping[str, Any]
+_NO_CONFIG: Config = {}
+_MOST_UNUSUAL_IDS = 4096
+
+
+class AmbientConfig:
+    """LangChain's variable for the running step's configuration, once LangChain has defined it.
+
+    This module can't import it: it is loaded from the midst of LangChain's own imports.
+    """
+
+    get: Callable[[], Config | None] = staticmethod(lambda: None)
+
+    def bind(self, variable: ContextVar[Config | None]) -> None:
+        self.get = variable.get
+
+
+ambient_config = AmbientConfig()
+
+
+class Place:
+    """One step of a run. It refers to no run id or metadata, or it would keep itself alive."""
+
+    span: Span | None = None  # the nearest
+    stage: str | None = None
+    node: str | None = None
+    graph_path: tuple[str, ...] = ()  # the graph nodes around it
+    task: str | None = None  # LangGraph's name for this run of the innermost one
+    visits = 0
+    agent: str | None = None
+    attempt = 1
+    branches: tuple[Branch, ...] = ()
+    lineage: Lineage = None
+    labels: Mapping[str, str] = {}  # of the run's root, for steps that lose its metadata
+    scope = NO_SCOPE  # for a generator whose steps each get a new context
+    is_step = False  # False: only the run is known, and whatever starts here is its root
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+
+    def child(self, owner: int, parent_id: Any, tags: list[str] | None) -> Place:
+        """A step below this one, begun by a thread or task."""
+        child = Place.__new__(Place)
+        fields = child.__dict__ = self.__dict__.copy()
+        fields["is_step"], fields["lineage"] = True, (owner, self.lineage)
+        if (scope := current.get()) is not NO_SCOPE:
+            fields["scope"] = scope
+        # These tags are on the direct child only.
+        for tag in tags or ():
+            if type(tag) is str and tag.startswith(("map:key:", "retry:attempt:")):
+                if tag[0] == "m":
+                    child.branches = (*self.branches, (hash(parent_id), tag))
+                elif (number := tag.rpartition(":")[2]).isdecimal():
+                    child.attempt = max(self.attempt, int(number))
+        return child
+
+    def enter_stage(self, name: str) -> None:
+        self.node = label_text(name)
+        self.stage = self.stage or self.node
+
+
+class Carried(NamedTuple):
+    """A place, taken along to where LangChain doesn't pass its configuration."""
+
+    place: Place
+    labels: Mapping[str, str]
+    config: object  # the ambient one at the time; any other is newer, and knows better
+    outlives_run: bool = False  # a thread, which may go on to serve other runs
+
+
+class Site(NamedTuple):
+    """A place, with the labels and budgets in force there."""
+
+    place: Place
+    labels: dict[str, str]
+    scope: Scope
+
+    def ticket(self, runtime: Runtime) -> Ticket:
+        """For questions and steps between calls."""
+        plan = runtime.guard.plan("invoke_workflow", self.labels)
+        return Ticket(plan, self.place.run, None, self.scope.budgets)
+
+
+# A place lasts as long as anything holds its step's id, so a task that outlives its parent still
+# finds its run, and a step that never ends leaves nothing behind.
+_places: WeakKeyDictionary[Any, Place] = WeakKeyDictionary()
+_unusual: dict[Any, Place] = {}  # for ids that programs pass as text
+
+
+def remember(run_id: Any, place: Place) -> None:
+    try:
+        _places[run_id] = place
+    except TypeError:
+        if len(_unusual) >= _MOST_UNUSUAL_IDS:
+            del _unusual[next(iter(_unusual))]
+        _unusual[run_id] = place
+
+
+def recall(run_id: Any) -> Place | None:
+    return None if run_id is None else _places.get(run_id) or _unusual.get(run_id)
+
+
+def surrounding(parent_id: Any) -> Place:
+    """The place in which a step starts. Its parent's id is lost by `callbacks=[...]`, or a thread."""
+    place = recall(parent_id) or _ambient()
+    if place is None:
+        run = current.get().run
+        place = Place(run or Run(time.monotonic()))
+        place.is_step = run is not None
+    return place
+
+
+def enclosing_run() -> Run | None:
+    place = _ambient()
+    return current.get().run if place is None or not place.is_step else place.run
+
+
+def locate(
+    runtime: Runtime, config: Config | None, owner: int = 0, own_metadata: Config | None = None
+) -> Site:
+    """The site of a call that is given this configuration, by this thread or task."""
+    config = config or _NO_CONFIG
+    ambient = ambient_config.get() or _NO_CONFIG
+    manager = config.get("callbacks")
+    if manager is None or type(manager) is list:
+        manager = ambient.get("callbacks")
+    parent_id = getattr(manager, "parent_run_id", None)
+    parent = surrounding(parent_id)
+    place = parent.child(owner, parent_id, getattr(manager, "tags", None))
+    if parent.is_step and (name := config.get("run_name")):
+        place.enter_stage(name)
+    metadata = (
+        config.get("metadata"),
+        own_metadata,
+        getattr(manager, "metadata", None),
+        ambient.get("metadata"),
+    )
+    configurable = (config.get("configurable"), config, ambient.get("configurable"))
+    return site_at(runtime, place, metadata, configurable)
+
+
+def site_at(
+    runtime: Runtime,
+    place: Place,
+    metadata: tuple[Config | None, ...],
+    configurable: tuple[Config | None, ...],
+) -> Site:
+    policy, scope = runtime.policy, place.scope
+    labels = dict(scope.labels)
+    read_labels(policy, metadata, labels)
+    if place.labels:
+        labels = {**place.labels, **labels}
+    read_labels(policy, configurable, labels)
+    labels.setdefault("service", runtime.service)
+    if place.stage is not None and place.node is not None:
+        labels.setdefault("stage", place.stage)
+        labels.setdefault("node", place.node)
+    return Site(place, labels, scope)
+
+
+def carrying(site: Site) -> Scope:
+    """The scope for code beneath a model or retriever, to which no configuration is passed."""
+    scope = site.scope
+    carried = Carried(site.place, site.labels, ambient_config.get())
+    return Scope(*scope[:4], carried, scope.opener, scope.outer)
+
+
+def _ambient() -> Place | None:
+    config = ambient_config.get()
+    carried: Carried | None = current.get().carried
+    if config is not None and (carried is None or carried.config is not config):
+        place = recall(getattr(config.get("callbacks"), "parent_run_id", None))
+        if place is not None:
+            return place
+    if carried is None:
+        return None
+    place = carried.place
+    if carried.outlives_run and place.run.ended:
+        place = Place(Run(time.monotonic()))
+    place.labels = {k: v for k, v in carried.labels.items() if k not in ("stage", "node")}
+    return place

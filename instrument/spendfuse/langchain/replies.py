@@ -1,0 +1,119 @@
+"""A reply as far as it has come: its size, its usage, and what the program can be handed of it."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from typing import Any
+
+from spendfuse.langchain.prompts import reply_text_size
+from spendfuse.langchain.reported import read_chunks, read_result
+from spendfuse.pricing.bounds import estimate_tokens
+from spendfuse.pricing.usage import Reading
+
+
+class Reply:
+    """Of a plain call, or of embeddings."""
+
+    def __init__(self, result: Any = None) -> None:
+        self._result = result if hasattr(result, "generations") else None
+
+    def reported(self) -> Reading | None:
+        return None if self._result is None else read_result(self._result)
+
+    def generations(self) -> list[Any]:
+        found = [] if self._result is None else self._result.generations
+        return (
+            [each for group in found for each in group]
+            if found and type(found[0]) is list
+            else found
+        )
+
+    def estimated_tokens(self) -> int:
+        generations = self.generations()
+        text = "".join([generation.text for generation in generations])
+        size = sum(map(_size, generations))
+        return estimate_tokens(text) + max(size - len(text), 0) // 4
+
+    def partial(self) -> Any:
+        """The first candidate: a message, or a completion's text."""
+        generations = self.generations()
+        return getattr(generations[0], "message", generations[0].text) if generations else None
+
+    def gist(self) -> Any:
+        """A message with at least the reply's text and tool calls."""
+        return self.partial()
+
+
+class StreamedReply(Reply):
+    def __init__(self) -> None:
+        self.chunks: list[Any] = []
+        self._counted = 0
+        self._least_tokens = 0
+        self._passed_on: int | None = None
+
+    def withhold_last(self) -> None:
+        """The last chunk is billed, but the program doesn't get it."""
+        self._passed_on = len(self.chunks) - 1
+
+    def reported(self) -> Reading | None:
+        telling = [
+            chunk
+            for chunk in self.chunks[:-1]
+            if chunk.generation_info
+            or getattr(chunk.__dict__.get("message"), "usage_metadata", None)
+        ]
+        return read_chunks(telling + self.chunks[-1:])
+
+    def generations(self) -> list[Any]:
+        return self.chunks
+
+    def least_tokens(self) -> int:
+        """A count from below, so that an honest reply is never cut: a chunk or a word is a token."""
+        for chunk in self.chunks[self._counted :]:
+            if size := _size(chunk):
+                self._least_tokens += max(1, len(chunk.text.split()), size // 8)
+        self._counted = len(self.chunks)
+        return self._least_tokens
+
+    def estimated_tokens(self) -> int:
+        return max(super().estimated_tokens(), self.least_tokens())
+
+    def partial(self) -> Any:
+        chunks = self.chunks[: self._passed_on]
+        if not chunks:
+            return None
+        if not hasattr(chunks[0], "message"):
+            return "".join([chunk.text for chunk in chunks])
+        return _merged([chunk.message for chunk in chunks])
+
+    def gist(self) -> Any:
+        # Merging every chunk would cost as much as LangChain's own streaming does.
+        text = "".join([chunk.text for chunk in self.chunks])
+        asking = [
+            chunk.message for chunk in self.chunks if chunk.message.__dict__.get("tool_call_chunks")
+        ]
+        tool_calls = _merged(asking).tool_calls if asking else []
+        if not self.chunks:
+            return None
+        return self.chunks[0].message.model_copy(update={"content": text, "tool_calls": tool_calls})
+
+
+def _size(generation: Any) -> int:
+    message = getattr(generation, "message", None)
+    return len(generation.text) if message is None else reply_text_size(message)
+
+
+def _merged(chunks: list[Any]) -> Any:
+    from langchain_core.messages import message_chunk_to_message
+
+    first, *rest = chunks
+    if all(type(chunk) is type(first) for chunk in rest) and hasattr(first, "tool_call_chunks"):
+        return message_chunk_to_message(first + rest if rest else first)
+    return message_chunk_to_message(functools.reduce(operator.add, chunks))
+
+
+def tokens_while_open(seconds: float) -> int:
+    """What a provider is taken to generate while nobody reads, or before a reply is given up on."""
+    return math.ceil(seconds * 60)

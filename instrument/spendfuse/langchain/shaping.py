@@ -1,0 +1,142 @@
+"""A request to a model, and the rules that change it instead of stopping it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from langchain_core.globals import get_llm_cache
+
+from spendfuse import faults
+from spendfuse.guard.plans import Claim, Plan
+from spendfuse.guard.room import spent_downgrades
+from spendfuse.guard.tickets import Ticket
+from spendfuse.langchain.clients import Client, describe, with_model, with_output_limit
+from spendfuse.langchain.labels import label_text
+from spendfuse.langchain.trimming import trim_history
+
+if TYPE_CHECKING:
+    from spendfuse.langchain.places import Site
+    from spendfuse.runtime import Runtime
+
+_operations: dict[type, str] = {}
+
+
+def operation_of(model: Any) -> str:
+    operation = _operations.get(type(model))
+    if operation is None:
+        bases = {base.__name__ for base in type(model).__mro__}
+        operation = _operations[type(model)] = (
+            "chat"
+            if "BaseChatModel" in bases
+            else "text_completion"
+            if "BaseLLM" in bases
+            else "embeddings"
+        )
+    return operation
+
+
+class Request:
+    """What the program asked of a model, as it will be passed on."""
+
+    calls = 0  # those that have come through LangChain's cache
+    shaped_by: Claim | None = None
+    stream: Callable[[], Any] | None = None  # a weak reference to the model's own stream
+
+    def __init__(
+        self, program: Runtime, site: Site, model: Any, prompt: Any, kwargs: dict[str, Any]
+    ) -> None:
+        self.program = program
+        self.site = site
+        self.model = model
+        self.prompt = prompt
+        self.kwargs = kwargs
+
+    def plan(self, model: Any, kwargs: dict[str, Any]) -> tuple[Client, Plan]:
+        program = self.program
+        client = describe(model, kwargs, program.policy.book)
+        labels = self.site.labels.copy()
+        labels["model"] = label_text(client.model) or type(model).__name__
+        labels["provider"] = client.provider
+        return client, program.guard.plan(operation_of(model), labels)
+
+    @faults.contained("checking downgrades")
+    def stale_downgrades(self) -> Ticket | None:
+        """The question to put to the collector before `shape`, if one may be needed."""
+        _, plan = self.plan(self.model, self.kwargs)
+        if not any(claim.scope == "shared" for claim in plan.downgrades):
+            return None
+        question = Ticket(plan, self.site.place.run, None)
+        question.only_stale = True
+        return question
+
+    @faults.contained("shaping a call")
+    def shape(self, many: bool) -> None:
+        """Downgrade and trim, on copies. With `many`, the prompt is a list of prompts."""
+        client, plan = self.plan(self.model, self.kwargs)
+        tried = {client.model}
+        while plan.downgrades and (found := self._stand_in(client, plan)):
+            claim, stand_in = found
+            if stand_in in tried:
+                break
+            tried.add(stand_in)
+            self.model, self.kwargs = with_model(self.model, self.kwargs, stand_in)
+            self.shaped_by = claim
+            client, plan = self.plan(self.model, self.kwargs)
+        if plan.trims and plan.operation == "chat":
+            trimmed = [self._trim(plan, each) for each in (self.prompt if many else [self.prompt])]
+            self.prompt = trimmed if many else trimmed[0]
+        if plan.trims and self._is_cached():
+            self._keep_short_reply_apart(client, plan)
+
+    @faults.contained("reporting a cache hit")
+    def report_unsent(self, prompts: int) -> None:
+        """Report the prompts that were answered without reaching the model."""
+        if self.calls >= prompts:
+            return
+        if not self._is_cached():
+            name = type(self.model).__name__
+            faults.warn_once(
+                name, f"{name} answered without passing Spendfuse's hooks, so it is NOT guarded"
+            )
+        program, place = self.program, self.site.place
+        _, plan = self.plan(self.model, self.kwargs)
+        for _ in range(prompts - self.calls):
+            call = program.new_call(plan, place.run)
+            call.cost_source = "cache"
+            if not self._is_cached():
+                call.requests, call.cost_nano_usd, call.cost_source = 1, None, "unpriced"
+            program.report(call, program.spans.start_call(call, place.span), ())
+
+    def _stand_in(self, client: Client, plan: Plan) -> tuple[Claim, str] | None:
+        for claim in spent_downgrades(self.program.guard, Ticket(plan, self.site.place.run, None)):
+            if stand_in := claim.rule.to.get(client.model):
+                return claim, stand_in
+        return None
+
+    def _trim(self, plan: Plan, prompt: Any) -> Any:
+        tokens, count = plan.trims.get("input_tokens"), plan.trims.get("messages")
+        if tokens is None and count is None:
+            return prompt
+        try:
+            messages = self.model._convert_input(prompt).to_messages()
+        except Exception:
+            return prompt  # LangChain will say what is wrong with it
+        kept = trim_history(messages, self.kwargs, tokens and tokens.limit, count and count.limit)
+        if kept is None or kept is messages:
+            return messages  # one that can't be made to fit is refused at admission
+        self.shaped_by = count if count and len(kept) >= count.limit - 1 else tokens or count
+        return kept
+
+    def _is_cached(self) -> bool:
+        cache = getattr(self.model, "cache", False)
+        return get_llm_cache() is not None if cache in (None, True) else cache is not False
+
+    def _keep_short_reply_apart(self, client: Client, plan: Plan) -> None:
+        """A reply that a rule shortens must not be cached as the answer to the whole request."""
+        cap = plan.trims.get("output_tokens")
+        if "usd" in plan.trims or "tokens" in plan.trims:
+            self.model = self.model.model_copy(update={"cache": False})
+        elif cap and cap.limit < (client.output_limit or client.max_output_tokens) * client.n:
+            limited = with_output_limit(self.model, self.kwargs, cap.limit // client.n)
+            self.model, self.kwargs = limited or (self.model, self.kwargs)

@@ -1,0 +1,152 @@
+"""Passes a model's stream on, chunk by chunk, and cuts it when it must end.
+
+The loops here run for every chunk, so they do nothing but count until `check_at` is reached.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+from collections.abc import AsyncIterator, Iterator
+from typing import Any
+
+from spendfuse import faults
+from spendfuse.langchain.calls import ModelCall
+from spendfuse.langchain.interruption import Stopped
+from spendfuse.langchain.patching import Function
+from spendfuse.langchain.replies import StreamedReply
+
+_END: Any = object()
+# Stands for the size of a chunk with no text: reasoning, or a tool's arguments.
+_SIZE_WITHOUT_TEXT = 32
+
+
+def relay(call: ModelCall, original: Function, args: tuple[Any, ...]) -> Iterator[Any]:
+    interruption, ticket, reply = call.interruption, call.ticket, _begin(call)
+    call.admit()
+    _watch_size(call)
+    keep, size, chunks = reply.chunks.append, 0, None
+    try:
+        while True:
+            try:
+                with call:
+                    chunks = iter(original(call.model, *args, **call.kwargs))
+                    chunk = next(chunks, _END)
+                break
+            except Exception as error:
+                if not call.drop_limit(error):
+                    raise
+        passes_on = call.is_wrapper or call.passed_on
+        while chunk is not _END:
+            keep(chunk)
+            size += len(chunk.text) or _SIZE_WITHOUT_TEXT
+            if size > interruption.check_at and _is_over(call, reply):
+                break
+            ticket.paused_at = size
+            yield chunk
+            ticket.paused_at = 0
+            if passes_on:
+                with call:
+                    chunk = next(chunks, _END)
+            else:
+                chunk = next(chunks, _END)
+    except GeneratorExit as left:
+        ending = functools.partial(call.abandoned, reply, left.with_traceback(None))
+        call.program.guard.watchdog.outside_collection(ending)
+        raise
+    except BaseException as error:
+        call.failed(reply, interruption.explain(error))
+        raise
+    else:
+        call.succeeded(reply)
+    finally:
+        if close := getattr(chunks, "close", None):
+            close()
+
+
+async def arelay(call: ModelCall, original: Function, args: tuple[Any, ...]) -> AsyncIterator[Any]:
+    interruption, ticket, reply = call.interruption, call.ticket, _begin(call)
+    await call.aadmit()
+    _watch_size(call)
+    keep, size, chunks = reply.chunks.append, 0, None
+    loop, current_task = interruption.loop, asyncio.current_task
+    try:
+        interruption.task = current_task(loop)
+        while True:
+            try:
+                with call:
+                    chunks = aiter(original(call.model, *args, **call.kwargs))
+                    chunk = await anext(chunks, _END)
+                break
+            except Exception as error:
+                if not call.drop_limit(error):
+                    raise
+        interruption.task = None
+        # Shutting its socket wakes a model that reads one; any other must be cancelled.
+        cancellable = not call.exchange.requests
+        passes_on = call.is_wrapper or call.passed_on
+        next_chunk = chunks.__anext__
+        while chunk is not _END:
+            keep(chunk)
+            size += len(chunk.text) or _SIZE_WITHOUT_TEXT
+            if size > interruption.check_at and _is_over(call, reply):
+                break
+            ticket.paused_at = size
+            yield chunk
+            ticket.paused_at = 0
+            if cancellable:
+                if interruption.stop is not None:
+                    raise Stopped(interruption.stop)
+                interruption.task = current_task(loop)
+            try:
+                if passes_on:
+                    with call:
+                        chunk = await next_chunk()
+                else:
+                    chunk = await next_chunk()
+            except StopAsyncIteration:
+                chunk = _END
+            interruption.task = None
+    except GeneratorExit as left:
+        ending = functools.partial(call.abandoned, reply, left.with_traceback(None))
+        call.program.guard.watchdog.outside_collection(ending)
+        raise
+    except BaseException as error:
+        call.failed(reply, interruption.explain(error))
+        raise
+    else:
+        call.succeeded(reply)
+    finally:
+        if aclose := getattr(chunks, "aclose", None):
+            await aclose()
+
+
+def _begin(call: ModelCall) -> StreamedReply:
+    call.interruption.is_stream = True
+    call.program.guard.watchdog.start()  # it settles streams that the garbage collector finds
+    return StreamedReply()
+
+
+def _watch_size(call: ModelCall) -> None:
+    """Count the tokens of a stream whose server may ignore its limit, once it could be there."""
+    ticket, interruption = call.ticket, call.interruption
+    if ticket.output_limit and interruption.stop is None and call.bounding_claim() is not None:
+        interruption.check_at = ticket.output_limit
+
+
+def _is_over(call: ModelCall, reply: StreamedReply) -> bool:
+    """Raises `Stopped`, or says whether a rule trims the reply here. The last chunk is not passed on."""
+    stop = call.interruption.stop
+    if stop is None:
+        if not _has_passed_limit(call, reply):
+            return False
+        stop = call.cut(call.ticket.output_limit)
+    reply.withhold_last()
+    if stop is not None:
+        raise Stopped(stop)
+    return True
+
+
+@faults.contained("counting a stream's tokens")
+def _has_passed_limit(call: ModelCall, reply: StreamedReply) -> bool:
+    return reply.least_tokens() > call.ticket.output_limit * call.replies
