@@ -65,7 +65,7 @@ class Client:
 def describe(model: Any, kwargs: Kwargs, book: PriceBook) -> Client:
     """`model` is a chat model, an LLM or embeddings; `kwargs` are the call's arguments."""
     fields = getattr(model, "__dict__", {})
-    dialect = dialect_of(model, fields)
+    dialect = dialect_of(model, fields, kwargs)
     options = _options(fields, kwargs)
     own_name = _model_name(model, fields, dialect, book)
     name = (kwargs and _first_text(kwargs, _NAME_ARGUMENTS)) or own_name
@@ -79,7 +79,7 @@ def describe(model: Any, kwargs: Kwargs, book: PriceBook) -> Client:
         or UNKNOWN_MAX_OUTPUT_TOKENS,
         _positive(options.get("n")) or 1,
     )
-    if any(map(options.get, _RARE_OPTIONS)):
+    if any(map(options.get, _RARE_OPTIONS)) or "web_search_options" in options:
         _describe_options(client, options, fields)
     return client
 
@@ -87,7 +87,7 @@ def describe(model: Any, kwargs: Kwargs, book: PriceBook) -> Client:
 def with_output_limit(model: Any, kwargs: Kwargs, tokens: int) -> tuple[Any, Kwargs] | None:
     """A copy whose replies end by `tokens`; None if this client has no known way to say so."""
     fields = getattr(model, "__dict__", {})
-    dialect = dialect_of(model, fields)
+    dialect = dialect_of(model, fields, kwargs)
     options = _options(fields, kwargs)
     if dialect.new_limit is None or _drops_its_limit(options):
         return None
@@ -144,7 +144,7 @@ def with_model(model: Any, kwargs: Kwargs, name: str) -> tuple[Any, Kwargs]:
     if fields.get(MODEL_KWARGS):
         update[MODEL_KWARGS] = _without(fields[MODEL_KWARGS], unsupported)
     copy, kwargs = copy.model_copy(update=update), _without(kwargs, unsupported)
-    own_limit = _output_limit(dialect_of(copy, fields), vars(copy), kwargs, options)
+    own_limit = _output_limit(dialect_of(copy, fields, kwargs), vars(copy), kwargs, options)
     if own_limit and own_limit > (most := profile.get("max_output_tokens") or own_limit):
         return with_output_limit(copy, kwargs, most) or (copy, kwargs)
     return copy, kwargs

@@ -129,13 +129,22 @@ _COMMON_LIMIT_FIELDS = (
 )
 
 
-def dialect_of(model: object, fields: Mapping[str, Any]) -> Dialect:
-    dialect = _dialect_of_class(type(model))  # type: ignore[arg-type]
+def dialect_of(model: Any, fields: Mapping[str, Any], kwargs: Mapping[str, Any]) -> Dialect:
+    dialect = _dialect_of_class(type(model))
     if dialect is _OPENAI:
         if (fields.get("openai_api_base") or "").startswith(_HOSTS_WITH_ONLY_MAX_TOKENS):
             return _OPENAI_WITH_MAX_TOKENS
     elif dialect is _INVOKE and fields.get("beta_use_converse_api"):
         return _CONVERSE
+    if (
+        "max_tokens" in kwargs
+        and dialect.limits is _OPENAI.limits
+        and "max_completion_tokens" in model._default_params
+        and model._use_responses_api({**model._default_params, **kwargs})
+    ):
+        # On the way to the Responses API, the model's own limit overwrites this argument.
+        first = ((CALL, ("max_completion_tokens",)), (FIELD, ("max_tokens",)))
+        return replace(dialect, limits=(_EXTRA_BODY, *first, *dialect.limits[1:]))
     return dialect
 
 

@@ -207,7 +207,7 @@ def extract(
         _, found = (
             price_list().find_provider(None, provider, None).extract_usage(body, api_flavor=flavor)
         )
-    except ValueError:
+    except (ValueError, AttributeError):  # the latter for a modality that is not text
         return None
     counts = {key: int(value) for key, value in (vars(found) | (fees or {})).items() if value}
     return Usage(

@@ -24,7 +24,8 @@ _HTTPX: dict[str, Callable[..., Any]] = {
     "Response.aiter_bytes": via_httpx.aiter_bytes,
 }
 _HTTPCORE: dict[str, Callable[..., Any]] = {
-    "HTTP11Connection.handle_request": via_httpx.handle_request
+    "HTTP11Connection.handle_request": via_httpx.handle_request,
+    "AsyncHTTP11Connection.handle_async_request": via_httpx.handle_request,
 }
 
 # By module: the attribute, and what wraps it.

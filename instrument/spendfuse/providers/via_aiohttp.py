@@ -45,7 +45,7 @@ def _follow(attempt: Attempt, response: Any) -> None:
     attempt.aclose = aclose
     attempt.is_released = lambda: response.connection is None
     if response.connection and response.connection.transport:
-        attempt.socket = response.connection.transport.get_extra_info("socket")
+        attempt.connected(response.connection.transport.get_extra_info("socket"))
     response.content = _WatchedContent(response.content, attempt)
 
 

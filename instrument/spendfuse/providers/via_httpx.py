@@ -57,6 +57,7 @@ async def asend(wrapped: Callable[..., Any], _: object, args: Args, kwargs: Kwar
     try:
         response = await wrapped(asking or request)
         if asking and stream_usage.may_object_to_question(request, response.status_code):
+            attempt.socket = None
             await response.aclose()
             response, asking = await wrapped(request), None
             if response.is_success:
@@ -103,17 +104,16 @@ def _follow(attempt: Attempt, request: Any, response: Any, *, asked: bool) -> No
             attempt.ended()
             return
         attempt.is_released = lambda: bool(response.is_closed)
-        # An HTTP/2 connection carries other calls too.
-        network = response.extensions.get("network_stream")
-        if network is not None and response.http_version.startswith("HTTP/1"):
-            attempt.socket = network.get_extra_info("socket")
         setattr(response, _TAP, (attempt, asked))
     except Exception:
         faults.report("following a response")
 
 
 def handle_request(wrapped: Callable[..., Any], connection: Any, args: Args, kwargs: Kwargs) -> Any:
-    """Note the socket now, so that a request can be broken off before any answer has come."""
+    """Note the socket now, so that a request can be broken off before any answer has come.
+
+    Only on HTTP/1: an HTTP/2 connection carries other calls too.
+    """
     if attempt := sending.get():
         with contextlib.suppress(AttributeError):
             attempt.connected(connection._network_stream.get_extra_info("socket"))
@@ -157,7 +157,7 @@ async def _awatch(
         raise
     finally:
         # When a loop shuts down it closes both generators at once, and the second close fails.
-        if not chunks.ag_running:
+        with contextlib.suppress(RuntimeError):
             await chunks.aclose()
     attempt.ended()
     if keep and (rest := keep.flush()):
