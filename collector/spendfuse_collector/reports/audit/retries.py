@@ -47,6 +47,8 @@ class Retries:
         if entry.outcome == "error" and tokens:
             self._throw_away(attempt, entry.run_id)
             self._stages[call.place].failed_calls += 1
+        elif entry.requests > 1 and entry.cost_source == "estimated":
+            self._add_sdk_retries(call, tokens)
         if shape is None:
             return False
 
@@ -67,6 +69,14 @@ class Retries:
         alike.append(attempt)
         self._by_number.put((site, shape.attempt), alike)
         return earlier is not None
+
+    def _add_sdk_retries(self, call: Call, tokens: int) -> None:
+        """An error status is free. Only a request that got no answer makes the cost an estimate."""
+        entry, stage = call.entry, self._stages[call.place]
+        failed = entry.requests - 1
+        share = failed / entry.requests
+        stage.thrown_away.add(entry.run_id, tokens * share, entry.cost_nano_usd * share, failed)
+        stage.failed_calls += failed
 
     def _throw_away(self, attempt: _Attempt, run_id: str) -> None:
         if attempt.tokens and not attempt.thrown_away:
