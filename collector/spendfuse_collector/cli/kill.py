@@ -10,6 +10,7 @@ import click
 from spendfuse.wire.kills import describe
 from spendfuse_collector.cli.client import call
 from spendfuse_collector.cli.output import print_json, print_table, safe_text
+from spendfuse_collector.words import counted
 
 _APPLY_SECONDS = 3.0
 
@@ -49,7 +50,7 @@ def command(
         return print_json(kill)
     click.echo(safe_text(f"Killed {describe(kill['match'])} until {_end_of(kill)}."))
     applied, processes = kill["applied"], kill["processes"]
-    click.echo(f"Applied by {applied:,} of {processes:,} live process{'es' * (processes != 1)}.")
+    click.echo(f"Applied by {applied:,} of {counted(processes, 'live process', 'live processes')}.")
     if applied < processes:
         click.echo("The others have not answered yet; see: spendfuse kill --list")
     click.echo(f"To lift it: spendfuse resume {kill['id']}")

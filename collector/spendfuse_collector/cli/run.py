@@ -60,6 +60,7 @@ async def _run(rules_path: Path | None, arguments: list[str], environment: dict[
     from spendfuse_collector.cli.summary import Summary
     from spendfuse_collector.control.live_rules import LiveRules
     from spendfuse_collector.service import Collector
+    from spendfuse_collector.store.database import database_url
     from spendfuse_collector.tokens import Tokens
 
     home, summary = state_folder(), Summary()
@@ -68,7 +69,7 @@ async def _run(rules_path: Path | None, arguments: list[str], environment: dict[
         collector = Collector(db, tokens, rules_path)
         collector.part(LiveRules).command = "run"
         async with serving(collector, bind("127.0.0.1", 0)) as url:
-            database = hashlib.sha256(db.description.encode()).hexdigest()[:16]
+            database = hashlib.sha256(os.fsencode(database_url(home))).hexdigest()[:16]
             spool = home / "spool" / f"run-{database}" / secrets.token_hex(8)
             settings = Settings(home, url=url, app_token=tokens.app[0], spool_folder=spool)
             await asyncio.to_thread(_deliver_abandoned, settings)
@@ -87,7 +88,9 @@ async def _run(rules_path: Path | None, arguments: list[str], environment: dict[
             await flush(collector)
             settings.last_known.unlink(missing_ok=True)
     # In a file or a pipe, lines are not folded.
-    summary.print(Console(stderr=True, highlight=False, width=None if sys.stderr.isatty() else 200))
+    console = Console(stderr=True, highlight=False, width=None if sys.stderr.isatty() else 200)
+    with contextlib.suppress(OSError):  # the terminal may have gone, and the status still counts
+        click.echo(summary.text(console), err=True)
     return child.exit_status(process)
 
 

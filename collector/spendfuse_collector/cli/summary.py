@@ -3,15 +3,18 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from decimal import Decimal
+from typing import Literal
 
 from rich.console import Console
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from spendfuse.rules.measures import format_amount
+from spendfuse.rules.measures import NANO_PER_USD
 from spendfuse_collector.cli.output import safe_text
 from spendfuse_collector.store.entries import Entry
+from spendfuse_collector.words import counted
 
 _LABELS = ("model", "stage", "tenant")
 _MOST_ROWS = 8
@@ -46,13 +49,6 @@ class _Totals:
         for name, amount in vars(other).items():
             vars(self)[name] += sign * amount
 
-    @property
-    def cost(self) -> str:
-        dollars = format_amount("usd", self.nano_usd)
-        if self.unpriced:
-            return f"{dollars}+" if self.nano_usd else "unpriced"
-        return dollars
-
 
 class Summary:
     """Adds up the calls that one collector takes in."""
@@ -74,7 +70,12 @@ class Summary:
             for event in _events_of(entry):
                 self._events[event][entry.labels.get("tenant", "")] += 1
 
-    def print(self, console: Console) -> None:
+    def text(self, console: Console) -> str:
+        with console.capture() as captured:
+            self._print(console)
+        return "\n".join(line.rstrip() for line in captured.get().splitlines())
+
+    def _print(self, console: Console) -> None:
         total = self._all
         console.print()
         if not (total.calls or self._events or self._cached):
@@ -86,8 +87,8 @@ class Summary:
             Text.assemble(
                 ("Spendfuse", "bold"),
                 ": spent ",
-                (format_amount("usd", total.nano_usd), "bold green"),
-                f" on {_counted(total.calls, 'model call')}",
+                (self._dollars(total.nano_usd), "bold green"),
+                f" on {counted(total.calls, 'model call')}",
             )
         )
         if total.calls:
@@ -111,6 +112,19 @@ class Summary:
             for label, values in self._by.items():
                 values[entry.labels.get(label, _NONE)].add(one, sign)
 
+    def _cost(self, totals: _Totals) -> str:
+        if totals.unpriced and not totals.nano_usd:
+            return "unpriced"
+        return self._dollars(totals.nano_usd)
+
+    def _dollars(self, nano_usd: int) -> str:
+        """All with the decimals that the total needs, so that their points line up."""
+        digits = len(str(self._all.nano_usd or NANO_PER_USD))
+        decimals = 2 if digits > 9 else min(max(12 - digits, 4), 9)
+        least = NANO_PER_USD // 10**decimals
+        shown = Decimal(max(nano_usd, least) if nano_usd else 0) / NANO_PER_USD
+        return f"{'<' * (0 < nano_usd < least)}${shown:,.{decimals}f}"
+
     def _spend_table(self, *, bars: bool) -> Table:
         table = _table("left", "right", "right", "right", "right", "left")
         for label, values in self._by.items():
@@ -119,7 +133,7 @@ class Summary:
             if table.row_count:
                 table.add_row()
             figures = () if table.row_count else ("Calls", "Tokens in", "Tokens out", "Cost")
-            table.add_row(f"By {label}", *figures, style="bold")
+            table.add_row(*(Text(heading, "bold") for heading in (f"By {label}", *figures)))
             for name, totals in _dearest(values):
                 share = totals.nano_usd / (self._all.nano_usd or 1)
                 table.add_row(
@@ -127,16 +141,16 @@ class Summary:
                     f"{totals.calls:,}",
                     f"{totals.input_tokens:,}",
                     f"{totals.output_tokens:,}",
-                    totals.cost,
+                    self._cost(totals),
                     _bar(share) if bars else None,
                 )
         return table
 
     def _events_table(self) -> Table:
         table = _table("left", "left")
-        table.add_row("Rule", "What it did", style="bold")
+        table.add_row(Text("Rule", "bold"), Text("What it did", "bold"))
         for (rule, noun, done, why), tenants in sorted(self._events.items()):
-            what = f"{done} {_counted(tenants.total(), noun)}"
+            what = f"{done} {counted(tenants.total(), noun)}"
             named = [_name(tenant).plain.strip() for tenant, _ in tenants.most_common(4) if tenant]
             if len(named) > 3:
                 what += f" of {len(tenants):,} tenants"
@@ -150,16 +164,16 @@ class Summary:
         notes = []
         if estimated := self._all.estimated_nano_usd:
             notes.append(
-                f"{format_amount('usd', estimated)} of it is estimated: "
+                f"{self._dollars(estimated)} of it is estimated: "
                 "the provider sent no usage for some calls."
             )
         if unpriced := [model for model, totals in self._by["model"].items() if totals.unpriced]:
             notes.append(
-                f"Not in the total: {_counted(self._all.unpriced, 'call')} with no price. "
+                f"Not in the total: {counted(self._all.unpriced, 'call')} with no price. "
                 f"Add {safe_text(', '.join(unpriced[:_MOST_ROWS]))} under `prices` in the rules."
             )
         if self._cached:
-            notes.append(f"LangChain's cache answered {_counted(self._cached, 'call')} for free.")
+            notes.append(f"LangChain's cache answered {counted(self._cached, 'call')} for free.")
         return notes
 
 
@@ -191,11 +205,10 @@ def _dearest(values: dict[str, _Totals]) -> list[tuple[str, _Totals]]:
     return [*rows[: _MOST_ROWS - 1], (f"({len(rows) - _MOST_ROWS + 1:,} others)", rest)]
 
 
-def _table(*alignments: str) -> Table:
-    table = Table.grid(padding=(0, 2))
+def _table(*alignments: Literal["left", "right"]) -> Table:
+    table = Table.grid(padding=(0, 3))
     for alignment in alignments:
-        figures = alignment == "right"
-        table.add_column(justify="right" if figures else "left", no_wrap=figures, overflow="fold")
+        table.add_column(justify=alignment, no_wrap=alignment == "right", overflow="fold")
     return table
 
 
@@ -210,7 +223,3 @@ def _name(value: str) -> Text:
     text = Text(f"  {safe_text(value)}")
     text.truncate(_LONGEST_NAME, overflow="ellipsis")
     return text
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

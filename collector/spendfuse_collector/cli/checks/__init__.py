@@ -1,0 +1,1 @@
+"""What `spendfuse doctor` looks at."""
