@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import heapq
 import itertools
 from collections import OrderedDict
 from collections.abc import Mapping
@@ -58,15 +57,15 @@ class Replay:
         self._guard = Guard(self._fleet, self.clock)
         self._guard.set_rules(rules)
         self._runs: OrderedDict[str, Run] = OrderedDict()
-        self._killers: dict[str, Claim] = {}  # by the id of the kill in force
-        self._kill_ends: list[tuple[float, str]] = []
+        self._kill_rules = [rule for rule in self._shared_rules if rule.action == "kill"]
+        self._kills: dict[tuple[str, Key], Kill] = {}  # the latest of each account
         self._waited_until: dict[tuple[str, Key], float] = {}
         self._numbers = itertools.count()
 
     def call(self, call: PlannedCall, *, send: bool = True) -> Played:
         """Without `send`, a call that is admitted is dropped, and costs nothing."""
         effects: list[Effect] = []
-        self._set_time(call.at)
+        self.clock.now = call.at
         run = self._run(call.run_id)
         plan = self._guard.plan(call.operation, call.labels)
         if self._waited_until:
@@ -76,6 +75,8 @@ class Replay:
             plan = self._guard.plan(call.operation, call.labels)
         if plan.trims and call.operation == "chat":
             call = self._trim(call, plan, effects)
+        if self._kills:
+            self._apply_kills(call.labels)
         ticket = Ticket(plan, run, call.demand(self.book))
         if call.branch:
             ticket.branches = [("", next(self._numbers))]
@@ -84,7 +85,7 @@ class Replay:
             self._wait(ticket, effects)
 
         if ticket.stop is not None:
-            effects.append(self._stopped("refused", ticket.stop, call.cost_nano_usd or 0))
+            effects.append(_stopped("refused", ticket.stop, call.cost_nano_usd or 0))
             amounts = NOTHING
         elif not send:
             self._guard.leave(ticket)
@@ -104,24 +105,28 @@ class Replay:
         self, at: float, labels: Mapping[str, str], run_id: str, measure: Measure, name: str
     ) -> list[Effect]:
         """A step between model calls: a tool's run, or a visit to a node."""
-        self._set_time(at)
+        self.clock.now = at
+        self._apply_kills(labels)
         ticket = Ticket(self._guard.plan("invoke_workflow", labels), self._run(run_id), None)
         effects = []
         try:
             self._guard.step(ticket)
             self._guard.count(ticket, measure, name, name, next(self._numbers))
         except BudgetExceeded as stop:
-            effects.append(self._stopped("refused", stop, 0))
+            effects.append(_stopped("refused", stop, 0))
         self._tell_local_thresholds(ticket, effects)
         return effects
 
-    def _set_time(self, at: float) -> None:
-        self.clock.now = at
-        ended = set()
-        while self._kill_ends and self._kill_ends[0][0] <= at:
-            ended.add(heapq.heappop(self._kill_ends)[1])
-        if ended:
-            self._guard.set_kills([kill for kill in self._guard.kills if kill.id not in ended])
+    def _apply_kills(self, labels: Mapping[str, str]) -> None:
+        """Give the guard only the kills of these labels' accounts, however many there are."""
+        kills = tuple(
+            kill
+            for rule in self._kill_rules
+            if (kill := self._kills.get((rule.name, rule.key_for(labels))))
+            and not (kill.expires_at and kill.expires_at.timestamp() <= self.clock.now)
+        )
+        if kills != self._guard.kills:
+            self._guard.set_kills(kills)
 
     def _run(self, run_id: str) -> Run:
         if (run := self._runs.get(run_id)) is None:
@@ -149,7 +154,7 @@ class Replay:
             effects.append(waited)
         if claim.scope != "run":
             self._waited_until[claim.rule.name, claim.key] = until
-        self._set_time(until)
+        self.clock.now = until
 
     def _downgrade(self, call: PlannedCall, run: Run, effects: list[Effect]) -> PlannedCall:
         tried = set()
@@ -182,7 +187,7 @@ class Replay:
         if by_time is not None and by_time <= by_limit:
             sent = call.changed(self.book, output_tokens=by_time)
             stop = runaways.expire(ticket, ticket.deadline)
-            effects.append(self._stopped("cut", stop, _saving(call, sent)))
+            effects.append(_stopped("cut", stop, _saving(call, sent)))
         elif by_limit < wanted:
             sent = call.changed(self.book, output_tokens=by_limit)
         self._guard.settle(ticket, sent.amounts)
@@ -191,19 +196,12 @@ class Replay:
                 _shaped(call, sent, claim, effects)
             else:
                 stop = refusals.cut(claim, ticket.limited_on, by_limit)
-                effects.append(self._stopped("cut", stop, _saving(call, sent)))
+                effects.append(_stopped("cut", stop, _saving(call, sent)))
         sizes = {"messages": sent.messages, "seconds": round(sent.seconds * 1000)}
         for claim in ticket.plan.watched:
             size = sent.amounts[claim.index] if claim.index >= 0 else sizes.get(claim.measure, 0)
             ticket.run.crossed += claim.crossed(0, size)
         return sent
-
-    def _stopped(self, kind: Kind, stop: BudgetExceeded, saved_nano_usd: int) -> Effect:
-        rule, key = stop.rule or "", tuple(stop.key.items())
-        if isinstance(stop, Killed):
-            claim = self._killers[stop.id]
-            rule, key = claim.rule.name, claim.key
-        return Effect(kind, rule, key, stop.cause, None, saved_nano_usd, stop.message)
 
     def _tell_local_thresholds(self, ticket: Ticket, effects: list[Effect]) -> None:
         if not (ticket.crossed or ticket.run.crossed):
@@ -234,14 +232,19 @@ class Replay:
         if percent := account.note(claim.limit, refused=refused):
             effects.append(Effect("alert", rule.name, claim.key, percent=percent))
         if account.exhausted and rule.action == "kill":
-            kill_id = repr((rule.name, claim.key, account.resets_at))
-            if kill_id not in self._killers:
-                self._killers[kill_id] = claim
-                kill = Kill(kill_id, rule.match | exactly(claim.key), "", account.resets_at)
-                self._guard.set_kills([*self._guard.kills, kill])
-                if account.resets_at:
-                    heapq.heappush(self._kill_ends, (account.resets_at.timestamp(), kill_id))
+            last = self._kills.get((rule.name, claim.key))
+            ends, last_ends = account.resets_at, last.expires_at if last else None
+            if last is None or (ends and last_ends and ends > last_ends):
+                # The rule's name as its id tells whose kill refused a call.
+                kill = Kill(rule.name, rule.match | exactly(claim.key), "", ends)
+                self._kills[rule.name, claim.key] = kill
                 effects.append(Effect("kill", rule.name, claim.key))
+
+
+def _stopped(kind: Kind, stop: BudgetExceeded, saved_nano_usd: int) -> Effect:
+    rule = stop.id if isinstance(stop, Killed) else stop.rule or ""
+    key = tuple(stop.key.items())
+    return Effect(kind, rule, key, stop.cause, None, saved_nano_usd, stop.message)
 
 
 def _shaped(

@@ -52,7 +52,7 @@ def _holds_whole_replies(rules: RuleSet) -> bool:
 
 def _advise_rule(rule: Rule) -> Iterator[str]:
     alert = rule.alert
-    if rule.action == "alert" and not (alert.at or alert.forecast or alert.spike):
+    if rule.action == "alert" and not (rule.is_local or alert.at or alert.forecast or alert.spike):
         yield "it stops nothing and has no thresholds. Add `alert: {at: [100%]}` to hear from it."
     window_seconds = {"minute": 60, "hour": 3600}.get(rule.window or "", 86_400)
     if rule.action == "wait" and rule.max_wait_seconds < window_seconds:

@@ -49,7 +49,7 @@ def quoted(word: object) -> str:
     text = str(word)
     if "://" in text:
         return "(a URL)"
-    return f"`{text}`" if len(text) <= 60 else f"`{text[:57]}...`"
+    return printable(f"`{text}`" if len(text) <= 60 else f"`{text[:57]}...`")
 
 
 def listed(words: Iterable[str], conjunction: str = "or") -> str:

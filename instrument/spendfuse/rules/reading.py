@@ -19,7 +19,7 @@ from pydantic import (
 from pydantic_core import InitErrorDetails, PydanticCustomError
 
 from spendfuse.rules.measures import parse_duration_seconds
-from spendfuse.rules.problems import Mistake, closest, listed, quoted, unknown
+from spendfuse.rules.problems import Mistake, closest, listed, printable, quoted, unknown
 
 Word = TypeVar("Word", bound=str)
 
@@ -49,7 +49,7 @@ def reject(mistakes: Iterable[Mistake]) -> None:
     details = [
         InitErrorDetails(
             type=PydanticCustomError("mistake", "{message}", {"message": message}),
-            loc=place,
+            loc=tuple(printable(step) if isinstance(step, str) else step for step in place),
             input=None,
         )
         for place, message in mistakes

@@ -119,6 +119,8 @@ def _effect(rule: Rule) -> str:
 def _alert_occasions(rule: Rule) -> Iterator[str]:
     if rule.alert.at:
         yield f"at {listed((f'{percent:g}%' for percent in rule.alert.at), 'and')}"
+    elif rule.is_local and rule.action == "alert":
+        yield "at 100%"
     if rule.alert.forecast:
         yield f"when the pace will exhaust the {rule.window}"
     if rule.alert.spike:

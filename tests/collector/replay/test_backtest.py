@@ -55,7 +55,7 @@ def test_each_rule_reports_what_it_would_have_done(start_collector, database_url
 
 def test_shortened_and_downgraded_calls_save_the_difference(start_collector, backtest):
     collector = start_collector("")
-    collector.send(*calls(4, session="s"))
+    collector.send(*calls(4, NOON + 10, session="s"))
     for rule, count, saved in [
         ("per: call, limit: {output_tokens: 400}", {"cut": 4}, "0.024"),
         ("per: call, action: trim, limit: {input_tokens: 1k}", {"trimmed": 4}, "0.01"),
@@ -67,7 +67,8 @@ def test_shortened_and_downgraded_calls_save_the_difference(start_collector, bac
         ("window: minute, action: wait, max_wait: 2m, limit: {calls: 3}", {"waited": 1}, "0.00"),
     ]:
         [row] = backtest(collector, f"rules: [{{name: a, {rule}}}]", "--json")["rows"]
-        assert row.items() >= {"refused": 0, "saved_usd": saved, **count}.items()
+        assert (row["refused"], row["saved_usd"]) == (0, saved)
+        assert {kind: row[kind] for kind in count} == count
 
 
 def test_calls_refused_at_the_time_are_tried_again_and_save_nothing(start_collector, backtest):
@@ -91,7 +92,9 @@ def test_the_route_refuses_bad_input_and_the_app_token(start_collector):
     assert collector.app.post("/v1/backtest", json={"rules": {}}).status_code == 403
     for body, said in [
         ({"rules": {"rules": [{"name": "a", "limt": {"usd": 1}}]}}, "did you mean `limit`?"),
-        ({"rules": {"\ud800": 1}}, "detail"),
+        ({"rules": {"\ud800": 1}}, "unknown key"),
+        ({"rules": {"require": {"\ud800": "\ud800"}, "timezone": "\ud800"}}, "time zone"),
+        ({"rules": {}, "since": "\ud800"}, "detail"),
         ({"rules": {}, "since": "soon"}, "not a time"),
         ({"rules": {}, "since": "1d", "until": "2d"}, "before"),
     ]:
