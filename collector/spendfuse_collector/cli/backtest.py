@@ -7,10 +7,10 @@ from typing import Any
 
 import click
 
-from spendfuse.rules.loader import load_rules
 from spendfuse.rules.measures import NANO_PER_USD, format_amount
 from spendfuse.rules.model import format_key
 from spendfuse.rules.problems import RulesError
+from spendfuse_collector.cli.check import checked_rules
 from spendfuse_collector.cli.client import call
 from spendfuse_collector.cli.output import print_json, print_table, safe_text
 
@@ -26,7 +26,7 @@ _COUNTS = (*_ALWAYS_SHOWN, "trimmed", "downgraded", "waited", "alerts", "kills")
 def command(file: Path, since: str | None, until: str | None, as_json: bool) -> None:
     """Replay the ledger under a rules file, and show what each rule would have done."""
     try:
-        rules = load_rules(file)
+        rules = checked_rules(file)
     except RulesError as error:
         click.echo(error, err=True)
         sys.exit(1)

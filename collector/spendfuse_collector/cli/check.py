@@ -22,9 +22,7 @@ def command(file: Path) -> None:
     Exits with 1 if there are mistakes. Notes don't count as mistakes.
     """
     try:
-        document = parse_document(read_file(file), str(file))
-        rules = read_rules(document)
-        document.reject(_unknown_to_the_price_list(rules))
+        rules = checked_rules(file)
     except RulesError as error:
         click.echo(error, err=True)
         sys.exit(1)
@@ -37,12 +35,15 @@ def command(file: Path) -> None:
     click.secho(printable(f"{file} is valid: {count} rule{'s' * (count != 1)}."), fg="green")
 
 
-def _unknown_to_the_price_list(rules: RuleSet) -> list[Mistake]:
-    if not (rules.prices or rules.providers):
-        return []
-    from spendfuse.pricing.book import PriceBook  # slow to load
+def checked_rules(file: Path) -> RuleSet:
+    """As `load_rules`, and names that the price list doesn't know are mistakes too."""
+    document = parse_document(read_file(file), str(file))
+    rules = read_rules(document)
+    if rules.prices or rules.providers:
+        from spendfuse.pricing.book import PriceBook  # slow to load
 
-    return [Mistake(*problem) for problem in PriceBook(rules).problems()]
+        document.reject(Mistake(*problem) for problem in PriceBook(rules).problems())
+    return rules
 
 
 def _paragraph(lines: Iterable[str]) -> None:
