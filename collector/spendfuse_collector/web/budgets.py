@@ -1,15 +1,17 @@
 """The accounts of the current windows, and raising one's limit."""
 
+from collections.abc import Sequence
 from typing import Annotated
 from urllib.parse import quote
 
 from fastapi import Form, HTTPException, Query, Response
 
+from spendfuse.rules.matching import matches
 from spendfuse.rules.measures import Measure, json_amount, parse_amount
 from spendfuse.rules.wording import describe_rule
 from spendfuse_collector.budgets.limits import raise_limit
 from spendfuse_collector.budgets.listing import BudgetRow, find_budget, list_budgets
-from spendfuse_collector.control.kills import LONGEST_REASON
+from spendfuse_collector.control.kills import LONGEST_REASON, KillStatus
 from spendfuse_collector.web.pages import (
     ORIGIN,
     AdminForm,
@@ -43,6 +45,7 @@ async def budgets(
         accounts=paging.listing(rows),
         sentences={rule.name: describe_rule(rule, rules) for rule in rules.rules},
         raise_url=_raise_url,
+        kill_on=_kill_on,
     )
 
 
@@ -71,6 +74,13 @@ async def do_raise(
         return await _confirmation(page, account, limit, reason, str(error))
     search = account.key[-1][1] if account.key else ""
     return redirect(url("/budgets", q=search or rule, done="raise"))
+
+
+def _kill_on(account: BudgetRow, kills: Sequence[KillStatus]) -> KillStatus | None:
+    """A kill in force that names this account's labels, and so stops all its calls."""
+    labels = dict(account.key)
+    naming = (kill for kill in kills if kill.match and kill.match.keys() <= labels.keys())
+    return next((kill for kill in naming if matches(kill.match, labels)), None)
 
 
 def _raise_url(account: BudgetRow) -> str:

@@ -26,6 +26,11 @@ def round_usd(nano_usd: int) -> str:
     return f"${nano_usd / NANO_PER_USD:,.0f}" if nano_usd >= 100 * NANO_PER_USD else usd(nano_usd)
 
 
+def aligned_usd(nano_usd: int) -> str:
+    """Four decimals, so that a column of calls lines up; more where that would hide the cost."""
+    return usd(nano_usd) if 0 < nano_usd < 100_000 else f"${nano_usd / NANO_PER_USD:,.4f}"
+
+
 def cost(nano_usd: int, unpriced_calls: int) -> str:
     """A cost that isn't known never shows as $0.00, nor a part as the whole."""
     if unpriced_calls:
@@ -75,13 +80,16 @@ def duration(seconds: float) -> str:
         return f"{max(seconds, 0) * 1000:.0f} ms"
     if seconds < 59.5:
         return f"{seconds:.2g} s"
+    if seconds < 600:
+        minutes, rest = divmod(round(seconds), 60)
+        return f"{minutes} min {rest} s" if rest else f"{minutes} min"
     hours, minutes = divmod(round(seconds / 60), 60)
     days, hours = divmod(hours, 24)
     units = ((days, "d"), (hours, "h")) if days else ((hours, "h"), (minutes, "min"))
     return " ".join(f"{number} {unit}" for number, unit in units if number)
 
 
-def from_ns(epoch_ns: int) -> datetime:
+def from_ns(epoch_ns: float) -> datetime:
     return datetime.fromtimestamp(epoch_ns // NANOSECONDS, UTC)
 
 
@@ -90,9 +98,9 @@ def day(at: date) -> str:
 
 
 def moment(at: datetime, now: datetime) -> str:
-    """`Jan 2, 14:05` in the zone of `now`, with the year if that is another."""
+    """`Jan 2, 14:05` in the zone of `now`, with the year if that is not plain."""
     at = at.astimezone(now.tzinfo)
-    return f"{day(at)}, {'' if at.year == now.year else f'{at.year} '}{at:%H:%M}"
+    return f"{day(at)}, {'' if abs((now - at).days) < 180 else f'{at.year} '}{at:%H:%M}"
 
 
 def relative(at: datetime, now: datetime) -> str:
@@ -102,7 +110,8 @@ def relative(at: datetime, now: datetime) -> str:
         return f"in {duration(round(ahead_seconds))}"
     if ahead_seconds > -60:
         return "just now"
-    return f"{duration(-ahead_seconds)} ago" if ahead_seconds > -86_400 else moment(at, now)
+    minutes_ago = -ahead_seconds // 60
+    return f"{duration(minutes_ago * 60)} ago" if minutes_ago < 24 * 60 else moment(at, now)
 
 
 def sentence(text: str) -> str:
@@ -124,6 +133,7 @@ def with_code(text: str) -> Markup:
 FILTERS: dict[str, Callable[..., object]] = {
     "usd": usd,
     "round_usd": round_usd,
+    "aligned_usd": aligned_usd,
     "cost": cost,
     "short_id": short_id,
     "with_code": with_code,

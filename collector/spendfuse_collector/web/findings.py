@@ -35,20 +35,24 @@ class _Audits:
 
     async def latest(self, range: Range) -> tuple[Audit | None, bool]:
         """The newest result, and whether a newer one is on its way."""
+        self._forget_if_ended(range)
         kept = self._kept.get(range)
         if range not in self._running and (kept is None or kept.stale_at <= time.monotonic()):
             self._running[range] = asyncio.create_task(self._run(range))
         if task := self._running.get(range):
             await asyncio.wait([task], timeout=_PATIENCE_SECONDS)
-            if task.done() and self._running.get(range) is task:
-                self._running.pop(range).result()
+            self._forget_if_ended(range)
         kept = self._kept.get(range)
-        return kept and kept.audit, range in self._running
+        return kept.audit if kept else None, range in self._running
+
+    def _forget_if_ended(self, range: Range) -> None:
+        """Raises what the audit raised, so that a failure reaches the page."""
+        if range in self._running and self._running[range].done():
+            self._running.pop(range).result()
 
     async def _run(self, range: Range) -> None:
         began, now = time.monotonic(), time.time()
-        collector = self._collector
-        found = await collector.db.read(audit, collector.rules, now - _DAYS[range] * 86_400, now)
+        found = await audit(self._collector, now - _DAYS[range] * 86_400, now)
         ended = time.monotonic()
         self._kept[range] = _Kept(found, ended + (ended - began) * _KEPT_FOR_COSTS)
 

@@ -9,8 +9,8 @@ from fastapi import HTTPException, Response
 from sqlalchemy import Connection
 
 from spendfuse.rules.problems import unknown
+from spendfuse_collector.budgets.leasing import ledger_gaps
 from spendfuse_collector.reports.spend import SpendRow, Totals, spend, total
-from spendfuse_collector.store.losses import list_losses
 from spendfuse_collector.web import figures
 from spendfuse_collector.web.charts import MOST_SERIES, Chart, bar_chart
 from spendfuse_collector.web.forecast import forecast_month, monthly_limit_nano_usd
@@ -54,7 +54,7 @@ def _read(conn: Connection, page: Page, by: str) -> dict[str, Any] | None:
         "rankings": {label: dearest(label) for label in _RANKED_LABELS},
         "forecast": forecast_month(conn, rules, where, page.now),
         "monthly_limit": None if where else monthly_limit_nano_usd(conn, rules),
-        "losses": list_losses(conn, *period.bounds),
+        "gaps": ledger_gaps(conn, period.since.timestamp()),
     }
 
 

@@ -35,7 +35,7 @@ class Period:
 
     @property
     def bounds(self) -> tuple[float, float | None]:
-        return self.since.timestamp(), self.until and self.until.timestamp()
+        return self.since.timestamp(), self.until.timestamp() if self.until else None
 
     @property
     def title(self) -> str:

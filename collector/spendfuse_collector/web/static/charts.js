@@ -11,12 +11,14 @@ function axisFormat(unit) {
   return (value) => (Number.isInteger(value) ? compact : cents).format(value);
 }
 
-function dataset(series) {
+function dataset(series, _, all) {
   return {
     label: series.name,
-    data: series.values,
+    data: series.values.map((value) => value || null),
+    // A rare, dear run must not vanish beside thousands of cheap ones.
+    minBarLength: all.length === 1 ? 2 : undefined,
     backgroundColor: color(`series-${series.color}`),
-    borderRadius: 2, maxBarThickness: 56, categoryPercentage: 0.86, barPercentage: 0.9,
+    borderRadius: 2, maxBarThickness: 120, categoryPercentage: 0.9, barPercentage: 0.9,
   };
 }
 
