@@ -86,7 +86,7 @@ def adopt_any_reply(monkeypatch):
 
 def answer_any_message(monkeypatch):
     real = leasing.hear_holder
-    monkeypatch.setattr(leasing, "hear_holder", lambda *arguments: real(*arguments) or True)
+    monkeypatch.setattr(leasing, "hear_holder", lambda *a, **k: real(*a, **k) or True)
 
 
 def never_recall(monkeypatch):

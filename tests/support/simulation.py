@@ -35,9 +35,9 @@ from spendfuse_collector.store.schema import declared_tables
 RULES = parse_rules(
     """
 rules:
-  - {name: company, window: minute, limit: {usd: 0.15}, max_wait: 1d}
-  - {name: tenant, per: tenant, limit: {usd: 0.16, calls: 30}, max_wait: 1d}
-  - {name: user, per: user, window: minute, limit: {usd: 0.07}, max_wait: 1d}
+  - {name: company, window: minute, limit: {usd: 0.20}, max_wait: 1d}
+  - {name: tenant, per: tenant, limit: {usd: 0.20, calls: 30}, max_wait: 1d}
+  - {name: user, per: user, window: minute, limit: {usd: 0.09}, max_wait: 1d}
 """,
     "simulation",
 )
@@ -153,6 +153,7 @@ class Process:
             if reply.seq == self.holder.seq:
                 self.timeout_at = None
             self.holder.receive(reply)
+            self.world.audit()
             self.send_granted()
 
     def acknowledged(self, entries):
@@ -216,6 +217,19 @@ class World:
                 self.billed[account] += cost if measure == "usd" else 1
                 if self.billed[account] > limit:
                     raise OvershootError(f"seed {self.seed}: {account} {self.billed[account]}")
+
+    def audit(self):
+        """Were every process to spend all its credit this instant, the caps must still hold."""
+        credit = Counter()
+        for process in self.processes:
+            for lease in process.holder._leases.values():
+                if not lease.is_over(self.monotonic()):
+                    window = int(self.now // 60) if lease.rule.window else 0
+                    free = lease.free(lease.rule.limit[lease.measure])
+                    credit[lease.rule, lease.key, window, lease.measure] += max(0, free)
+        for (rule, *account), free in credit.items():
+            if self.billed[rule.name, *account] + free > rule.limit[account[-1]]:
+                raise OvershootError(f"seed {self.seed}: too much credit on {rule.name} {account}")
 
     def answer(self, message, process):
         self.transmit(process.receive, leasing.answer(self.conn, RULES, message))

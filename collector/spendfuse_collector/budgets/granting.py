@@ -140,19 +140,23 @@ class _Claim:
             self.retry_seconds = min(RETRY_SECONDS * (1 + ahead), LONGEST_RETRY_SECONDS)
         self.queue.append((since, amount))
 
+    def _spare(self, room: int) -> int:
+        """Enough for its next calls, and headroom that would be little to lose with its holder."""
+        report = self.report
+        next_calls = max(0, report.spent + report.kept + report.peak - self.level)
+        if next_calls > room // 2:
+            return 0  # less would be of no use to it, and would have to be recalled
+        holders = 1 + sum(not (row.closed or row.is_silent(self.now)) for row in self.others)
+        share = (room - next_calls) // (2 * max(MIN_SHARES, holders))
+        return next_calls + min(self.headroom, share)
+
     def conclude(self) -> Grant:
         report, row, account = self.report, self.row, self.target.account
         row.ceiling = max(row.ceiling, self.level)
         room = self.limit(report.limit) - self.others_taken - self.level
         row.scarce = bool(self.queue) or room < row.ceiling - self.level
         if not row.scarce:
-            # Enough for its next calls, and headroom that would be little to lose with it.
-            next_calls = min(
-                max(0, report.spent + report.kept + report.peak - self.level), room // 2
-            )
-            holders = 1 + sum(not (o.closed or o.is_silent(self.now)) for o in self.others)
-            share = (room - next_calls) // (2 * max(MIN_SHARES, holders))
-            row.ceiling = max(row.ceiling, self.level + next_calls + min(self.headroom, share))
+            row.ceiling = max(row.ceiling, self.level + self._spare(room))
         window = self.target.window
         return Grant(
             number=row.number,

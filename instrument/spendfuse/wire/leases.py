@@ -8,7 +8,7 @@ from __future__ import annotations
 import zlib
 from typing import Annotated, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
 from spendfuse.rules.measures import MAX_AMOUNT, Measure
 from spendfuse.rules.model import Rule
@@ -33,11 +33,7 @@ _Holder = Annotated[str, Field(pattern=r"^[0-9a-f]{1,32}$")]
 _Text = Annotated[str, Field(pattern=r"^[^\x00]*$", max_length=4096)]
 
 
-class _Wire(BaseModel):
-    model_config = ConfigDict(defer_build=True)
-
-
-class Report(_Wire):
+class Report(BaseModel):
     """One lease, as its holder has it."""
 
     number: _Amount  # the holder's own; never used twice
@@ -54,7 +50,7 @@ class Report(_Wire):
     closing: bool = False
 
 
-class Ask(_Wire):
+class Ask(BaseModel):
     """A waiting call. It gets all that it needs, or nothing."""
 
     age_seconds: Annotated[float, Field(ge=0, le=1e9)]
@@ -62,7 +58,7 @@ class Ask(_Wire):
     needs: Annotated[list[tuple[_Amount, _Amount, _Amount]], Field(max_length=512)]
 
 
-class Message(_Wire):
+class Message(BaseModel):
     holder: _Holder
     seq: _Amount
     leases: Annotated[list[Report], Field(max_length=MAX_LEASES_PER_MESSAGE)] = []
@@ -70,7 +66,7 @@ class Message(_Wire):
     dropped_calls: _Amount = 0
 
 
-class Grant(_Wire):
+class Grant(BaseModel):
     """One lease, as the collector has it now."""
 
     number: int
@@ -85,7 +81,7 @@ class Grant(_Wire):
     retry_seconds: float  # before asking for the same again
 
 
-class Reply(_Wire):
+class Reply(BaseModel):
     """Says nothing of a lease whose rule the collector doesn't have."""
 
     seq: int
@@ -93,7 +89,7 @@ class Reply(_Wire):
     ended: list[int] = []  # leases to be replaced by new ones
 
 
-class Farewell(_Wire):
+class Farewell(BaseModel):
     """A holder is gone and the ledger has its every call, so the rest of its credit is free."""
 
     holder: _Holder
