@@ -34,7 +34,7 @@ logger = logging.getLogger(__name__)
 
 GIVE_UP_SECONDS = 86_400
 _SLACK_PACE_SECONDS = 1
-_WEBHOOK_PACE_SECONDS = 0.02
+_WEBHOOK_PACE_SECONDS = 0.01
 _MOST_EVENTS_A_TURN = 20
 # A request starts only this early in a turn, so that it ends before the claim does.
 _STARTING_SECONDS = 2

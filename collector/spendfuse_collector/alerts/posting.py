@@ -20,6 +20,7 @@ from spendfuse.rules.alerting import Receiver, UnsetVariableError, read_url
 
 TIMEOUT_SECONDS = 8
 _LONGEST_RETRY_AFTER_SECONDS = 3600
+_SHORT_LENGTH = re.compile(r"[0-9]{1,3}")
 _SLACK_ERROR_CODE = re.compile(r"[a-z_]{1,50}")
 
 # The HTTP client logs each URL at INFO, and the reply's headers at DEBUG.
@@ -88,7 +89,11 @@ class Sender:
                     "POST", read_url(url), content=content, headers=headers
                 ) as response,
             ):
+                # A short body is read whole, which keeps the connection; a long one is left.
+                is_short = _SHORT_LENGTH.fullmatch(response.headers.get("content-length", ""))
                 if response.is_success:
+                    if is_short:
+                        await response.aread()
                     return None
                 return _refusal(response, await anext(response.aiter_raw(), b""), url)
         except TimeoutError:

@@ -15,13 +15,14 @@ from spendfuse_collector.alerts.context import Alert
 from spendfuse_collector.alerts.events import AccountEvent, Event
 from spendfuse_collector.alerts.grouping import MOST_CALM_SUBJECTS
 from spendfuse_collector.alerts.slack_blocks import Block, code, escape
-from spendfuse_collector.alerts.wording import Clock, amount, counted, tell
+from spendfuse_collector.alerts.wording import Clock, amount, tell
+from spendfuse_collector.words import counted
 
 _ICONS = {"critical": "🔴", "warning": "🟠", "info": "🔵"}
 _MOST_LISTED = 10
 _MOST_TENANTS = 3
 _BAR_CELLS = 10
-_PLAIN_PAIR = re.compile(r"\w+=[\w.:/-]{1,60}", re.ASCII)
+_PLAIN_WORD = re.compile(r"\w[\w-]{0,60}(=[\w.:/-]{1,60})?", re.ASCII)
 _SUMMARIES = {
     "forecast": "will run out early",
     "spike": "spiked",
@@ -142,6 +143,10 @@ def _footnote(
         parts.append(f"also passed {', '.join(f'{p:g}%' for p in event.also_passed)}")
     if isinstance(event, events.KillStarted):
         parts.append(f"to lift it: `spendfuse resume {escape(event.kill_id)}`")
+    if isinstance(event, events.CreditStuck):
+        words = [event.rule, *(f"{label}={value}" for label, value in event.key)]
+        if command := _command("release", words):
+            parts.append(f"to free it: `{command}`")
     if url := links.dashboard_url(event, rules):
         label = "Open the run" if isinstance(event, events.Tally) else "Open the dashboard"
         parts.append(slack_blocks.link(url, label))
@@ -158,11 +163,14 @@ def _footnote(
 
 
 def _kill_command(event: Event, rules: RuleSet) -> str | None:
-    """Only where it is safe to paste into any shell."""
     match = buttons.kill_match(event, rules) or {}
-    pairs = [f"{label}={'|'.join(globs)}" for label, globs in match.items()]
-    is_plain = pairs and all(_PLAIN_PAIR.fullmatch(pair) for pair in pairs)
-    return f"spendfuse kill {' '.join(pairs)}" if is_plain else None
+    return _command("kill", [f"{label}={'|'.join(globs)}" for label, globs in match.items()])
+
+
+def _command(name: str, words: Sequence[str]) -> str | None:
+    """Only where it is safe to paste into any shell."""
+    is_plain = words and all(_PLAIN_WORD.fullmatch(word) for word in words)
+    return f"spendfuse {name} {' '.join(words)}" if is_plain else None
 
 
 def _summary(

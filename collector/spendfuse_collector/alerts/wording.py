@@ -12,6 +12,7 @@ from spendfuse.rules.model import Key, Rule, RuleSet, format_key
 from spendfuse.rules.wording import describe_rule
 from spendfuse_collector.alerts import events
 from spendfuse_collector.alerts.events import AccountEvent, Event
+from spendfuse_collector.words import counted
 
 Severity = Literal["critical", "warning", "info"]
 
@@ -117,10 +118,6 @@ def amount(measure: Measure, figure: int) -> str:
 
 def spent_of_limit(event: AccountEvent) -> str:
     return f"{format_amount(event.measure, event.spent)} of {amount(event.measure, event.limit)}"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def rough_duration(seconds: float) -> str:

@@ -5,14 +5,16 @@ from tests.support.alerts import rules_text
 
 
 @pytest.fixture
-def alerting(start_collector, slack):
+def alerting(start_collector, slack, caplog):
     """Starts a collector whose receiver `ops` is the stand-in for Slack."""
 
     def start(rules, database_url=None, *, buttons="", receivers="", **options):
         text = rules_text(rules, slack, buttons, receivers)
         return start_collector(text, database_url, **options)
 
-    return start
+    yield start
+    # Background jobs only log their faults.
+    assert not [r for r in caplog.get_records("call") if r.exc_info and "alerts" in r.name]
 
 
 @pytest.fixture

@@ -9,7 +9,8 @@ from sqlalchemy import select, update
 from standardwebhooks.webhooks import Webhook
 
 from spendfuse.rules.loader import parse_rules
-from spendfuse_collector.alerts import delivery, posting
+from spendfuse_collector.alerts import delivery, jobs, posting
+from spendfuse_collector.alerts.slack_messages import slack_message
 from spendfuse_collector.alerts.trial import try_receivers
 from spendfuse_collector.store.schema import declared_tables
 from spendfuse_collector.store.tables.alerts import outbox
@@ -179,3 +180,22 @@ def test_an_alert_outlives_a_429_a_500_and_a_kill_9_in_mid_send(alerting, slack,
     assert message.at - restarted < 15
     assert len(settled(collector)) == len(slack.messages) == 1
     assert WEBHOOK_SECRET_PART not in collector.output()
+
+
+def test_an_alert_that_cannot_be_worded_jams_no_other(
+    alerting, slack, unpaced, monkeypatch, caplog
+):
+    def fussy(alerts, *rest):
+        assert alerts[0].event.rule != "broken"
+        return slack_message(alerts, *rest)
+
+    monkeypatch.setattr(delivery, "slack_message", fussy)
+    monkeypatch.setattr(jobs, "_FAULT_PAUSE_SECONDS", 0.01)
+    collector = alerting("{name: broken, limit: {usd: 1}}, {name: sound, limit: {usd: 1}}")
+    collector.send(our_span("1"))
+
+    assert "sound reached 100%" in slack.wait_for(1)[0].text
+    [stuck] = alerts_of(collector, rule="broken")[0]["deliveries"]
+    assert (stuck["state"], stuck["error"]) == ("pending", "the collector could not compose it")
+    collector.stop()
+    caplog.clear()

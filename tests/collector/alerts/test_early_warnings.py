@@ -1,8 +1,10 @@
 import time
 
 import pytest
+from sqlalchemy import select
 
-from spendfuse_collector.alerts import digests, jobs, trends
+from spendfuse_collector.alerts import digests, early_warnings, jobs, trends
+from spendfuse_collector.store.tables.alerts import account_hours
 from tests.benchmarks import early_warnings as simulation
 from tests.support.alerts import TENANT_DAILY, alerts_of, settled
 from tests.support.spans import our_span
@@ -99,3 +101,12 @@ def test_three_replicas_send_one_digest(alerting, slack, database_url):
     ):
         assert part in digest.text
     assert slack.messages == slack.received("/later") == []
+
+
+def test_hours_too_old_to_matter_are_pruned(alerting, database_url):
+    collector = alerting("{name: all, limit: {usd: 900}, alert: {spike: 5x}}", database_url)
+    collector.send(our_span("1", at=time.time() - 29 * 86_400), our_span("2"))
+    collector.db_write(early_warnings.prune_step)
+
+    amounts = collector.db_read(lambda conn: conn.scalars(select(account_hours.c.amount)).all())
+    assert amounts == [2 * 10**9]

@@ -135,3 +135,13 @@ def test_every_event_has_a_webhook_type_and_states_money_as_text():
     payloads = [webhook_event(alert(event), RULES) for event in every_event("acme")]
     assert len({payload["type"] for payload in payloads}) == 12
     assert "000000000" not in json.dumps(payloads)
+
+
+@pytest.mark.parametrize(
+    ("tenant", "offered"), [("acme", True), ("$(reboot)", False), ("*", False)]
+)
+def test_with_no_link_or_button_a_command_is_offered_if_it_is_safe_to_paste(tenant, offered):
+    plain = parse_rules('receivers: {ops: {slack: {webhook_url: "${URL}"}}}', "budget.yaml")
+    rules = plain.model_copy(update={"rules": RULES.rules})
+    body = slack_message([alert(every_event(tenant)[0])], rules, "ops", NOW)
+    assert ("`spendfuse kill tenant=" in json.dumps(body)) == offered

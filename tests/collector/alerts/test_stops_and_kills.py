@@ -114,7 +114,7 @@ def test_stuck_credit_is_told_once(alerting, slack, database_url):
 
     assert len(settled(collector)) == 1
     assert "$3.00 held by a lost process" in slack.messages[0].text
-    assert "spendfuse release" in slack.messages[0].text
+    assert "`spendfuse release tenant-daily tenant=acme`" in slack.messages[0].text
 
 
 def test_pruning_removes_old_rows_and_never_repeats_an_alert(alerting, database_url):
