@@ -1,6 +1,6 @@
 """Makes realistic traffic, and fills a database with it through the collector's own ingest.
 
-    python -m tests.benchmarks.big_ledger sqlite:////tmp/big.db --calls 2000000
+python -m tests.benchmarks.big_ledger sqlite:////tmp/big.db --calls 2000000
 """
 
 import argparse

@@ -1,9 +1,11 @@
 """Builds OTLP spans, as Spendfuse's instrumentor and other senders write them."""
 
+import base64
 import secrets
 import time
 from decimal import Decimal
 
+from google.protobuf.json_format import MessageToDict
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
@@ -85,3 +87,14 @@ def export_request(spans, service="app", resource=None):
         fill(resource_spans.resource.attributes.add(key=key).value, content)
     resource_spans.scope_spans.add().spans.extend(spans)
     return request
+
+
+def as_json(request):
+    """The request in OTLP's JSON, whose ids are hex where protobuf's are base64."""
+    body = MessageToDict(request, use_integers_for_enums=True)
+    for resource_spans in body.get("resourceSpans", ()):
+        for scope_spans in resource_spans["scopeSpans"]:
+            for one in scope_spans.get("spans", ()):
+                for name in one.keys() & {"traceId", "spanId", "parentSpanId"}:
+                    one[name] = base64.b64decode(one[name]).hex()
+    return body

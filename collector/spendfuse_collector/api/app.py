@@ -1,17 +1,48 @@
 """The collector's HTTP application."""
 
-import importlib
-import importlib.util
-import pkgutil
 from importlib.metadata import version
 
 from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 
-from spendfuse_collector import api
+from spendfuse_collector.api import (
+    actions,
+    alerts,
+    audit,
+    budgets,
+    health,
+    kills,
+    leases,
+    metrics,
+    replay,
+    runs,
+    slack,
+    spend,
+    state,
+    traces,
+)
 from spendfuse_collector.api.errors import handle_errors
 from spendfuse_collector.api.gate import Gate
 from spendfuse_collector.service import Collector
+from spendfuse_collector.web import routes as dashboard
+
+_PARTS = (
+    traces,
+    leases,
+    state,
+    spend,
+    runs,
+    audit,
+    replay,
+    budgets,
+    kills,
+    actions,
+    alerts,
+    slack,
+    health,
+    metrics,
+    dashboard,
+)
 
 
 def create_app(collector: Collector) -> FastAPI:
@@ -24,17 +55,12 @@ def create_app(collector: Collector) -> FastAPI:
         redoc_url=None,
         # An exporter takes a redirect for success, and drops its batch.
         redirect_slashes=False,
+        # Under `spendfuse run`, the OTEL_* variables are the program's and not the collector's.
+        telemetry={"auto_configure": False},
     )
     app.state.collector = collector
     app.add_middleware(Gate)
     handle_errors(app)
-    names = [m.name for m in pkgutil.iter_modules(api.__path__, "spendfuse_collector.api.")]
-    for name in [*names, "spendfuse_collector.web.routes"]:
-        try:
-            router = getattr(importlib.import_module(name), "router", None)
-        except ImportError as error:
-            print("skipping", name, error, file=__import__("sys").stderr)
-            continue
-        if router:
-            app.include_router(router)
+    for part in _PARTS:
+        app.include_router(part.router)
     return app

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import importlib
 import logging
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
@@ -12,7 +11,12 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 import uvicorn
 
 from spendfuse.errors import ConfigurationError
+from spendfuse_collector.alerts import jobs as alert_jobs
+from spendfuse_collector.api import slack_socket
 from spendfuse_collector.api.app import create_app
+from spendfuse_collector.budgets import jobs as budget_jobs
+from spendfuse_collector.control import jobs as control_jobs
+from spendfuse_collector.ingest import retention
 from spendfuse_collector.service import Collector
 from spendfuse_collector.store.database import Unavailable
 
@@ -20,14 +24,14 @@ logger = logging.getLogger(__name__)
 
 Job = Callable[[Collector], Awaitable[None]]
 
+_JOBS: tuple[Job, ...] = (
+    control_jobs.run,
+    budget_jobs.run,
+    alert_jobs.run,
+    slack_socket.run,
+    retention.run,
+)
 _GRACE_SECONDS = 10
-
-
-def _optional(name: str, attribute: str) -> list[Job]:
-    try:
-        return [getattr(importlib.import_module(f"spendfuse_collector.{name}"), attribute)]
-    except ImportError:
-        return []
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -56,8 +60,7 @@ async def serving(collector: Collector, listener: socket.socket) -> AsyncIterato
 
     The collector's database must be open. Signals and logging are the caller's business.
     """
-    for start in _optional("control.jobs", "start"):
-        await start(collector)
+    await control_jobs.start(collector)
     config = uvicorn.Config(
         create_app(collector),
         lifespan="off",
@@ -71,12 +74,7 @@ async def serving(collector: Collector, listener: socket.socket) -> AsyncIterato
     )
     server = _Server(config)
     url = url_of(listener)
-    names = ("control.jobs", "budgets.jobs", "alerts.jobs", "api.slack_socket", "ingest.retention")
-    jobs = [
-        asyncio.create_task(_keep_running(job, collector))
-        for name in names
-        for job in _optional(name, "run")
-    ]
+    jobs = [asyncio.create_task(_keep_running(job, collector)) for job in _JOBS]
     requests = asyncio.create_task(server.serve([listener]))
     try:
         while not server.started and not requests.done():

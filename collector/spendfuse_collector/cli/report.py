@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
-from spendfuse.rules.measures import NANO_PER_USD, format_amount
 from spendfuse_collector.cli.output import print_json, print_table, safe_text
+from spendfuse_collector.cli.selection import ask, dollars, selection_options
 
 _COUNTS = {
     "calls": "Calls",
@@ -23,19 +23,15 @@ _FIGURES = _COUNTS | _DOLLARS
 _SHOWN_IF_ANY = ("refused", "unpriced", "estimated_usd")
 _PERIOD_CHARS = {"day": 10, "week": 10, "month": 7}
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
-_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 @click.command("report")
-@click.argument("filters", nargs=-1, metavar="[LABEL=VALUE]...")
 @click.option("--by", multiple=True, help="Labels, and hour, day, week or month: --by tenant,day.")
 @click.option("--since", help="7d, today, 2027-01-31, ... Default: all time.")
-@click.option("--until", help="The same; not included. Default: now.")
+@selection_options
 @click.option("--limit", type=click.IntRange(1), help="Only the first rows.")
 @click.option("--json", "as_json", is_flag=True, help="Print what GET /v1/spend returns.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV, safe to open in a spreadsheet.")
-@click.option("--file", type=_FILE, help="Read exported spans (OTLP JSON lines), not the ledger.")
-@click.option("--rules", type=_FILE, help="With --file: the labels, prices and time zone.")
 def command(
     filters: tuple[str, ...],
     by: tuple[str, ...],
@@ -53,36 +49,16 @@ def command(
       spendfuse report --by tenant --since 30d
       spendfuse report --by day,model tenant=acme --csv
     """
-    from spendfuse_collector.cli.client import call
-
     if as_json and as_csv:
         raise click.UsageError("choose --json or --csv, not both")
-    if rules and not file:
-        raise click.UsageError("--rules goes with --file; the ledger is already priced")
     names = list(dict.fromkeys(",".join(by).replace(",", " ").split()))
     options = {"by": ",".join(names), "since": since, "until": until, "limit": limit}
-    params = [*map(_filter, filters), *((name, value) for name, value in options.items() if value)]
-    if file:
-        from spendfuse_collector.cli.span_file import database_from_file
-
-        with database_from_file(file, rules) as database:
-            report = call("GET", "/v1/spend", params=params, database=database)
-    else:
-        report = call("GET", "/v1/spend", params=params)
+    report = ask("/v1/spend", filters, options, file, rules)
     if as_json:
         print_json(report)
         return
     (_print_csv if as_csv else _print_table)(names, report["rows"])
     _warn_of_missing(**report.get("missing", {}))
-
-
-def _filter(text: str) -> tuple[str, str]:
-    label, equals, value = text.partition("=")
-    if not equals or not label.strip():
-        raise click.UsageError(
-            f"`{safe_text(text)}` is not a filter such as tenant=acme; to group, use --by"
-        )
-    return label.strip(), value
 
 
 def _print_table(by: list[str], rows: list[dict[str, Any]]) -> None:
@@ -110,7 +86,7 @@ def _print_table(by: list[str], rows: list[dict[str, Any]]) -> None:
 
 
 def _figure(name: str, amount: Decimal) -> str:
-    return format_amount("usd", int(amount * NANO_PER_USD)) if name in _DOLLARS else f"{amount:,}"
+    return dollars(amount) if name in _DOLLARS else f"{amount:,}"
 
 
 def _label(name: str, value: str | None) -> str:
@@ -138,4 +114,6 @@ def _warn_of_missing(dropped_calls: int = 0, lost_processes: int = 0) -> None:
     if dropped_calls:
         click.echo(f"\nCalls dropped by full spools, and not shown: {dropped_calls:,}.", err=True)
     if lost_processes:
-        click.echo(f"\nLost processes, whose last calls may be missing: {lost_processes:,}.", err=True)
+        click.echo(
+            f"\nLost processes, whose last calls may be missing: {lost_processes:,}.", err=True
+        )

@@ -120,7 +120,9 @@ class Intake:
         rejected: Counter[str] = Counter()
         entries: list[Entry] = []
         seen = calls = too_old = 0
-        for seen, entry in enumerate(self._reader.read_all(batches, encoding.read_span, rejected), 1):
+        for seen, entry in enumerate(
+            self._reader.read_all(batches, encoding.read_span, rejected), 1
+        ):
             if entry:
                 calls += 1
                 entries.append(entry)
@@ -149,7 +151,9 @@ class Intake:
         while self._writes:
             group = [self._writes.popleft()]
             entries = list(group[0].entries)
-            while self._writes and len(entries) + len(self._writes[0].entries) <= TRANSACTION_ENTRIES:
+            while (
+                self._writes and len(entries) + len(self._writes[0].entries) <= TRANSACTION_ENTRIES
+            ):
                 group.append(self._writes.popleft())
                 entries += group[-1].entries
             try:

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 from spendfuse.rules.labels import BUILT_IN_LABELS, read_declared_label
 from spendfuse.wire.attributes import LABEL_PREFIX
-from spendfuse.wire.labels import clean_label
+from spendfuse.wire.labels import MAX_LABELS, clean_label
 from spendfuse_collector.ingest.dialects import (
     LABEL_ATTRIBUTES,
     LABEL_METADATA_KEYS,
     METADATA_OBJECTS,
     METADATA_PREFIXES,
 )
-from spendfuse_collector.ingest.limits import MAX_JSON_ATTRIBUTE_CHARS, MAX_LABELS
+from spendfuse_collector.ingest.limits import MAX_JSON_ATTRIBUTE_CHARS
 from spendfuse_collector.ingest.otlp import Attributes
 
 
@@ -33,7 +33,8 @@ def label_sources(
     # Those that rules can name are kept first.
     known = {*BUILT_IN_LABELS, *label_keys}
     others = sorted(name for name in explicit if name not in known and _is_label(name))
-    kept = [*known.intersection(explicit), *others[: max(MAX_LABELS - len(known), 0)]]
+    kept = [name for name in explicit if name in known]
+    kept += others[: max(MAX_LABELS - len(kept), 0)]
     sources = [Source(name, LABEL_PREFIX + name) for name in kept]
     if explicit_only:
         return sources
@@ -55,7 +56,7 @@ def read_labels(attributes: Attributes, sources: list[Source]) -> dict[str, str]
                 if attribute not in objects:
                     objects[attribute] = json_object(value)
                 value = objects[attribute].get(json_key)
-            if text := as_text(value):
+            if text := clean_label(value) if type(value) is str else as_text(value):
                 labels[label] = text
     return labels
 

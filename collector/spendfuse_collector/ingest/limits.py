@@ -6,7 +6,6 @@ MAX_SPANS = 100_000  # in one request
 MAX_JSON_CONTAINERS = 1_500_000
 
 MAX_ATTRIBUTES = 10_000  # read from one span
-MAX_LABELS = 32
 MAX_TEXT_CHARS = 256  # an attribute's name
 MAX_LIST_ITEMS = 1024  # leases and crossed thresholds
 MAX_ITEM_CHARS = 1024

@@ -107,8 +107,10 @@ class SpanReader:
         facts = {fact: attributes[key] for fact, key in layout.facts}
         labels = read_labels(attributes, layout.labels)
         entry = _identified(span, labels, now)
-        entry.response_model = as_text(facts.get("response_model"))
-        entry.response_id = as_text(facts.get("response_id"))
+        if "response_model" in facts:
+            entry.response_model = as_text(facts["response_model"])
+        if "response_id" in facts:
+            entry.response_id = as_text(facts["response_id"])
         if "error_type" in facts:
             entry.error_type = as_text(facts["error_type"])
         if layout.dialect is not OURS:
@@ -160,7 +162,9 @@ class SpanReader:
 
     def _price(self, entry: Entry, facts: dict[str, Any], usage: Usage | None) -> None:
         # Some senders write a cost of 0 for a model that they don't know.
-        cost: int | None = _stated_cost(facts)
+        cost: int | None = (
+            _stated_cost(facts) if "cost_usd" in facts or "cost_parts" in facts else 0
+        )
         if not cost and usage and usage.makes_sense():
             tier = as_text(facts.get("tier"))
             cost, entry.cost_source = self._book.cost(
@@ -192,10 +196,10 @@ def _usage(facts: dict[str, Any], input_without_cache: bool) -> Usage | None:
         facts = _summed_parts(json_object(facts["usage_parts"])) | facts
     if facts.get("input_tokens") is None and facts.get("output_tokens") is None:
         return None
-    tokens_in, tokens_out, read, written, reasoning = (
-        0 if (value := facts.get(fact)) is None else _count(value, "token count", limits.MAX_TOKENS)
-        for fact in _TOKEN_FACTS
-    )
+    tokens_in, tokens_out, read, written, reasoning = [
+        0 if value is None else _count(value, "token count", limits.MAX_TOKENS)
+        for value in map(facts.get, _TOKEN_FACTS)
+    ]
     # A part that is larger than its whole was not counted in it.
     if input_without_cache or read + written > tokens_in:
         tokens_in += read + written

@@ -54,12 +54,13 @@ def record(conn: Connection, rules: RuleSet, entries: Sequence[Entry]) -> Record
         counted[key] = Counted(quarter, day_of[quarter].start, labels, pack(figures))
     inserted = insert_entries(conn, rows)
 
-    taken_back = []
-    if twins := surplus([*(by_key[key] for key in inserted), *relatives]):
-        stop_counting(conn, [twin.key for twin in twins])
-        taken_back = sorted((t for t in twins if t.key not in inserted), key=lambda t: t.key)
-        inserted.difference_update(twin.key for twin in twins)
     new_keys = [key for key in keys if key in inserted]
+    taken_back = []
+    if twins := surplus([*(by_key[key] for key in new_keys), *relatives]):
+        twin_of = {twin.key: twin for twin in twins}
+        stop_counting(conn, list(twin_of))
+        taken_back = [twin_of[key] for key in sorted(twin_of) if key not in inserted]
+        new_keys = [key for key in new_keys if key not in twin_of]
     new = [by_key[key] for key in new_keys]
     if new or taken_back:
         _add(conn, new, [counted[key] for key in new_keys], sign=1)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
 from sqlalchemy import Connection
 
@@ -17,6 +18,7 @@ from spendfuse_collector.store.twins import MAX_GAP_NS, TwinKeys, find_possible_
 
 _SNAPSHOT = re.compile(r"[-@](\d{4}-?\d\d-?\d\d|\d{3,4}|latest)$")
 _MAX_CHAIN = 4
+_IN_ORDER = attrgetter("ended_ns", "span_id")
 
 
 @dataclass(eq=False, slots=True)
@@ -46,7 +48,7 @@ def surplus(entries: Sequence[Entry]) -> list[Entry]:
     if all(entry.ours for entry in entries):
         return []
     call_of: dict[int, _Call] = {}
-    for one, other in _pairs([entry for entry in entries if entry.requests]):
+    for one, other in _pairs(sorted((e for e in entries if e.requests), key=_IN_ORDER)):
         first, second = (
             call_of.setdefault(id(entry), _Call([entry], entry.response_id))
             for entry in (one, other)
@@ -65,11 +67,13 @@ def surplus(entries: Sequence[Entry]) -> list[Entry]:
 
 def _pairs(entries: list[Entry]) -> Iterator[tuple[Entry, Entry]]:
     latest: dict[tuple[str, int, int], list[Entry]] = {}
-    entries.sort(key=lambda entry: entry.key)
     for entry in entries:
         if entry.response_id:
-            same = latest.setdefault((entry.response_id, entry.input_tokens, entry.output_tokens), [])
-            yield from ((other, entry) for other in same[-_MAX_CHAIN:] if _alike(other, entry))
+            same = latest.setdefault(
+                (entry.response_id, entry.input_tokens, entry.output_tokens), []
+            )
+            if same:
+                yield from ((other, entry) for other in same[-_MAX_CHAIN:] if _alike(other, entry))
             same.append(entry)
     # A parent stands for one child at most: two children are two requests.
     single = {(entry.trace_id, entry.span_id): entry for entry in entries}

@@ -71,4 +71,6 @@ def _run(row: Any) -> Run:
     values = row._mapping
     labels = labels_from([values.get(name, "") for name in LABEL_COLUMNS])
     totals = Totals._make(values[name] for name in Totals._fields)
-    return Run(row.run_id, row.started_ns, row.first_ns, row.last_ns, labels, totals, row.stopped_by)
+    return Run(
+        row.run_id, row.started_ns, row.first_ns, row.last_ns, labels, totals, row.stopped_by
+    )

@@ -38,7 +38,9 @@ def parse_time(text: str, timezone: str, now: float | None = None) -> float:
         if re.match(r"\d{4}-\d\d|\d{8}(t|$)", word):
             iso = f"{word}-01" if len(word) == len("2027-01") else word.upper()
             moment = datetime.fromisoformat(_LOST_PLUS.sub(r"\1+\2", iso))
-            return (moment if moment.tzinfo else moment.replace(tzinfo=ZoneInfo(timezone))).timestamp()
+            return (
+                moment if moment.tzinfo else moment.replace(tzinfo=ZoneInfo(timezone))
+            ).timestamp()
         # A bare number could be days, seconds or a year.
         if re.search("[a-z]", word):
             return now - parse_duration_seconds(word.removeprefix("-").removesuffix(" ago"))

@@ -6,7 +6,7 @@ import json
 import time
 import zlib
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -14,7 +14,6 @@ from sqlalchemy import (
     Column,
     ColumnElement,
     Connection,
-    Dialect,
     Select,
     Table,
     Text,
@@ -22,11 +21,14 @@ from sqlalchemy import (
     cast,
     func,
     literal,
+    make_url,
 )
 from sqlalchemy.dialects import postgresql, sqlite
 
 CHANNEL = "spendfuse"
 PENDING_TOPICS = "spendfuse.topics"
+
+_POSTGRES = make_url("postgresql+asyncpg://").get_dialect()()
 
 Rows = Sequence[Sequence[Any]]
 _Select = TypeVar("_Select", bound=Select[Any])
@@ -86,49 +88,61 @@ def write_rows(
 ) -> list[Any]:
     """Insert many rows in few statements. `on_conflict` is SQL that starts with DO."""
     returned: list[Any] = []
-    for count, parameters in _statements(conn, rows):
-        sql = _insert_sql(conn.dialect, table, tuple(columns), count, on_conflict, tuple(returning))
-        result = conn.exec_driver_sql(sql, parameters)
+    for source, parameters in _sources(conn, table, tuple(columns), rows):
+        sql = _insert_sql(table, tuple(columns), source, on_conflict, tuple(returning))
+        # In a list, so that a tuple of arrays is not taken for several sets of parameters.
+        result = conn.exec_driver_sql(sql, [parameters])
         if returning:
             returned += result.all()
     return returned
 
 
-def _statements(conn: Connection, rows: Rows) -> Iterator[tuple[int, tuple[Any, ...]]]:
-    if is_postgres(conn) and len(rows) > 1:
-        # In a list, so that a tuple of tuples is not taken for several sets of parameters.
-        yield 0, [tuple(zip(*rows, strict=True))]  # type: ignore[misc]
-        return
-    # Few sizes of statement, so that all stay prepared. `executemany` would hand over the GIL
-    # at each row, and could return nothing.
-    done = 0
-    for size in (64, 16, 4, 1):
-        while len(rows) - done >= size:
-            yield size, tuple(chain.from_iterable(rows[done : done + size]))
-            done += size
+def _sources(
+    conn: Connection, table: Table, columns: tuple[str, ...], rows: Rows
+) -> Iterator[tuple[str, tuple[Any, ...]]]:
+    """SQL that gives some of the rows, with its parameters."""
+    if not is_postgres(conn):
+        # Few sizes of statement, so that all stay prepared. `executemany` would hand over the
+        # GIL at each row, and could return nothing.
+        done = 0
+        for size in (64, 16, 4, 1):
+            while len(rows) - done >= size:
+                values = tuple(chain.from_iterable(rows[done : done + size]))
+                yield _values_sql(len(columns), size), values
+                done += size
+    elif rows:
+        # An array for each column; but about half have one value throughout, and send just that.
+        # A few rows would make a new statement of each chance likeness.
+        arrays, count = list(zip(*rows, strict=True)), len(rows)
+        same = tuple((count == 1 or count >= 64) and a.count(a[0]) == count for a in arrays)
+        values = tuple(a[0] if is_same else a for a, is_same in zip(arrays, same, strict=True))
+        yield _unnest_sql(table, columns, same), values
 
 
 @cache
+def _values_sql(width: int, count: int) -> str:
+    return "VALUES " + ",".join([f"({','.join('?' * width)})"] * count)
+
+
+@lru_cache(256)
+def _unnest_sql(table: Table, columns: tuple[str, ...], same: tuple[bool, ...]) -> str:
+    selected, arrays, names = [], [], []
+    for number, (column, is_same) in enumerate(zip(columns, same, strict=True), 1):
+        kind = table.c[column].type.compile(_POSTGRES).partition(" COLLATE")[0]
+        selected.append(f"${number}::{kind}" if is_same else f"c{number}")
+        if not is_same:
+            arrays.append(f"${number}::{kind}[]")
+            names.append(f"c{number}")
+    source = f" FROM unnest({','.join(arrays)}) AS given({','.join(names)})" if arrays else ""
+    return f"SELECT {','.join(selected)}{source}"
+
+
+@lru_cache(512)
 def _insert_sql(
-    dialect: Dialect,
-    table: Table,
-    columns: tuple[str, ...],
-    count: int,
-    on_conflict: str,
-    returning: tuple[str, ...],
+    table: Table, columns: tuple[str, ...], source: str, action: str, returning: tuple[str, ...]
 ) -> str:
-    if dialect.name == "sqlite":
-        source = "VALUES " + ",".join([f"({','.join('?' * len(columns))})"] * count)
-    elif count:
-        source = f"VALUES ({','.join(f'${n + 1}' for n in range(len(columns)))})"
-    else:
-        types = (table.c[name].type.compile(dialect).split(" COLLATE")[0] for name in columns)
-        arrays = ",".join(f"${n}::{kind}[]" for n, kind in enumerate(types, 1))
-        source = f"SELECT * FROM unnest({arrays})"
     key = _quoted([column.name for column in table.primary_key])
-    sql = (
-        f"INSERT INTO {table.name} ({_quoted(columns)}) {source} ON CONFLICT ({key}) {on_conflict}"
-    )
+    sql = f"INSERT INTO {table.name} ({_quoted(columns)}) {source} ON CONFLICT ({key}) {action}"
     return f"{sql} RETURNING {_quoted(returning)}" if returning else sql
 
 
@@ -145,19 +159,18 @@ def is_among(
     return column.in_(values)
 
 
-def present_values(conn: Connection, column: Column[int], values: Sequence[int]) -> list[int]:
-    """Those of the integers that an indexed column holds."""
-    parameter: object
-    if not values:
-        return []
-    if is_postgres(conn):
-        offered, parameter = "unnest($1::bigint[]) AS offered(value)", values
-    else:
-        offered, parameter = "json_each(?) AS offered", json.dumps(values)
-    # LIMIT keeps it a look-up for each value, whatever the planner believes of the table's size.
-    held = f"SELECT 1 FROM {column.table.name} WHERE {column.name} = offered.value LIMIT 1"
-    sql = f"SELECT value FROM {offered} WHERE ({held}) IS NOT NULL"
-    return list(conn.exec_driver_sql(sql, [(parameter,)]).scalars())
+def present_values(conn: Connection, offers: Sequence[tuple[Column[int], list[int]]]) -> set[int]:
+    """Those of the integers that the indexed column beside them holds."""
+    postgres, selects = is_postgres(conn), []
+    for number, (column, _) in enumerate(offers, 1):
+        given = (
+            f"unnest(${number}::bigint[]) AS given(value)" if postgres else "json_each(?) AS given"
+        )
+        # LIMIT keeps it a look-up for each value, whatever the planner believes of the table.
+        held = f"SELECT 1 FROM {column.table.name} WHERE {column.name} = given.value LIMIT 1"
+        selects.append(f"SELECT value FROM {given} WHERE ({held}) IS NOT NULL")
+    parameters = tuple(values if postgres else json.dumps(values) for _, values in offers)
+    return set(conn.exec_driver_sql(" UNION ALL ".join(selects), [parameters]).scalars())
 
 
 def json_field(conn: Connection, text: ColumnElement[str], name: str) -> ColumnElement[str]:

@@ -51,7 +51,9 @@ class Counted(NamedTuple):
 
     @classmethod
     def of(cls, entry: Entry, day: int) -> Counted:
-        return cls(quarter_of(entry.ended_ns), day, label_columns(entry.labels), pack(entry.figures))
+        return cls(
+            quarter_of(entry.ended_ns), day, label_columns(entry.labels), pack(entry.figures)
+        )
 
 
 # All the figures side by side in one integer, so that a single addition sums them all.

@@ -83,7 +83,12 @@ def select_run(conn: Connection, run_id: str) -> Any:
 
 
 def select_dearest(
-    conn: Connection, since: float | None, until: float | None, where: Where, limit: int, offset: int
+    conn: Connection,
+    since: float | None,
+    until: float | None,
+    where: Where,
+    limit: int,
+    offset: int,
 ) -> Iterable[Any]:
     query = select(runs).where(*_conditions(conn, since, until, where))
     order = (runs.c.cost_bin.desc(), runs.c.nano_usd.desc(), runs.c.first_ns.desc(), runs.c.run_id)

@@ -57,7 +57,10 @@ def sum_calls(
     days = list_days(conn, since, until)
     if not days:
         return []
-    since, until = max(since or 0, days[0].start), days[-1].end if until is None else min(until, days[-1].end)
+    since, until = (
+        max(since or 0, days[0].start),
+        days[-1].end if until is None else min(until, days[-1].end),
+    )
     selects = [
         _select(conn, part, by, where, timed=period_start is not None)
         for part in _plan(days, columns, since, until, period_start)

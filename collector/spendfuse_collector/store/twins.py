@@ -48,17 +48,17 @@ def find_possible_twins(
                 if response_key is not None:
                     by_response.append(response_key + step)
     # Most batches have no twin, which the indexes alone can tell.
-    by_response = present_values(conn, calls.c.response_key, by_response)
-    by_family = present_values(conn, calls.c.family_key, by_family)
-    if not by_response and not by_family:
+    offers = [(calls.c.response_key, by_response), (calls.c.family_key, by_family)]
+    present = list(present_values(conn, offers)) if by_family else []
+    if not present:
         return []
     is_relative = or_(
         is_among(conn, calls.c.span_id, [entry.parent_span_id for entry in entries]),
         is_among(conn, calls.c.parent_span_id, [entry.span_id for entry in entries]),
     )
     lookups = (
-        is_among(conn, calls.c.response_key, by_response),
-        is_among(conn, calls.c.family_key, by_family) & is_relative,
+        is_among(conn, calls.c.response_key, present),
+        is_among(conn, calls.c.family_key, present) & is_relative,
     )
     return [from_row(row) for where in lookups for row in conn.execute(select(calls).where(where))]
 
