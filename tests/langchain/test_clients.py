@@ -90,6 +90,13 @@ def test_deepseek_behind_openais_client_gets_the_spelling_that_it_knows():
     assert describe(model, kwargs, BOOK).output_limit == 300
 
 
+def test_a_class_is_not_free_because_of_its_name():
+    class LocalLLM(GenericFakeChatModel):
+        model_name: str = "gpt-4o"
+
+    assert describe(LocalLLM(messages=iter(())), {}, BOOK).provider == "openai"
+
+
 def test_a_client_that_we_do_not_know():
     class ChatHouse(GenericFakeChatModel):
         model_name: str = "gpt-4o"

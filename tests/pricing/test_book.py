@@ -74,7 +74,7 @@ def test_every_listed_model_costs_what_genai_prices_says_to_the_nano_dollar():
                     continue  # an id that is no model's name, or overlapping counts
                 if nano_usd is None:
                     rates = expected.model_price
-                    assert not (rates.input_mtok and rates.output_mtok), model.id
+                    assert not (rates.input_mtok or rates.output_mtok), model.id
                     continue
                 assert abs(nano_usd - expected.total_price * 10**9) <= Decimal("0.50001"), model.id
                 compared += 1
@@ -202,6 +202,13 @@ def test_bedrock_is_priced_by_the_region_asked_for():
 def test_the_users_own_prices(prices, model, expected):
     nano_usd, _ = cost("azure", model, Usage(1000, 1000, 400), f"prices: {{{prices}}}")
     assert nano_usd == expected
+
+
+def test_an_input_rate_alone_prices_embeddings_but_not_replies():
+    prices = book("prices: {house: {input: 0.20, max_output_tokens: 9}, twin: {like: house}}")
+    assert prices.rates("openai", "twin", None, 1) is None
+    assert prices.rates("openai", "twin", None, 1, output=False).input_nano == 200
+    assert prices.max_output_tokens("twin") == 9
 
 
 def test_the_programs_decimal_precision_changes_nothing():

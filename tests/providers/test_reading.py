@@ -181,6 +181,11 @@ async def test_geminis_interactions_api(server):
         assert (await read(model, way)).usage == Usage(10, 20, 0, 0, 5, {"input_audio_tokens": 4})
 
 
+async def test_zeros_in_claudes_closing_event_do_not_wipe_out_the_input(server):
+    answer = events(*claude_events(COUNTS, {"input_tokens": 0, "output_tokens": 25}))
+    assert (await read(server.client("anthropic", answer), "stream")).usage == Usage(10, 25)
+
+
 async def test_claudes_advisor_and_compaction_passes_are_added(server):
     iterations = [
         {"type": "compaction", "input_tokens": 100, "output_tokens": 7},

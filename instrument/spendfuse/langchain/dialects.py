@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from spendfuse.pricing.catalog import LOCAL
+from spendfuse.pricing.catalog import LOCAL, is_local
 
 # Where a client looks for an option. Any other place is an option that holds more options.
 CALL, MODEL_KWARGS, FIELD = "call", "model_kwargs", "field"
@@ -130,7 +130,8 @@ _COMMON_LIMIT_FIELDS = (
 
 
 def dialect_of(model: Any, fields: Mapping[str, Any], kwargs: Mapping[str, Any]) -> Dialect:
-    dialect = _dialect_of_class(type(model))
+    model_class: type = type(model)
+    dialect = _dialect_of_class(model_class)
     if dialect is _OPENAI:
         if (fields.get("openai_api_base") or "").startswith(_HOSTS_WITH_ONLY_MAX_TOKENS):
             return _OPENAI_WITH_MAX_TOKENS
@@ -157,6 +158,8 @@ def _dialect_of_class(model_class: type) -> Dialect:
     provider = names[0].lower().removeprefix("chat").removesuffix("embeddings").removesuffix("llm")
     if _LOCAL_CLASS_NAMES.intersection(names):
         provider = LOCAL
+    elif is_local(provider):
+        provider = ""  # a class of the program's own is not free because it is called `LocalLLM`
     fields = getattr(model_class, "model_fields", {})
     if key := next((key for key in _COMMON_LIMIT_FIELDS if key in fields), None):
         return _usual(provider or "unknown", "base_url", key)

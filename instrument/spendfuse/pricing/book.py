@@ -56,10 +56,9 @@ class PriceBook:
             listing = self._listing(provider, model) if model else served
             if listing is None:
                 listing, exact = served, False
-            tariff = listing.tariff(reading.tier, at_epoch_seconds)
-            if not tariff.covers(usage):
+            if usage.output_tokens and not listing.prices_output:
                 return None, "unpriced"
-            atto, pass_is_exact = tariff.charge(usage)
+            atto, pass_is_exact = listing.tariff(reading.tier, at_epoch_seconds).charge(usage)
             total += atto
             exact = exact and pass_is_exact
         if not exact and not total:
@@ -75,15 +74,16 @@ class PriceBook:
         *,
         cache_writes: bool = True,
         media: bool = True,
+        output: bool = True,
     ) -> Rates | None:
         """The most that a request sent now can be charged; None if the model has no price.
 
         Say `cache_writes=False` of a request that asks for no caching, and `media=False` of one
-        that is all text, to leave those rates out.
+        that is all text, to leave those rates out; and `output=False` of embeddings.
         """
         self._notice_refresh()
         listing = self._listing(provider, model)
-        if listing is None:
+        if listing is None or (output and not listing.prices_output):
             return None
         now = time.time()
         return _dearest_rates(
@@ -100,8 +100,10 @@ class PriceBook:
 
     def max_output_tokens(self, model: str) -> int | None:
         """The model's largest reply, if `prices` gives it."""
-        price = self._prices.get(model.lower())
-        return price.max_output_tokens if price else None
+        if not self._prices:
+            return None
+        limits = (price.max_output_tokens for price in self._entries(model)[0].values())
+        return next(filter(None, limits), None)
 
     def problems(self) -> list[tuple[tuple[str, ...], str]]:
         """Names in `prices` and `providers` that mean nothing, each with its place in the file."""
@@ -162,20 +164,23 @@ class PriceBook:
             return answered, True
         return asked, request_model in response_model or response_model in request_model
 
+    def _entries(self, name: str) -> tuple[dict[str, Price], str]:
+        """The entries of `prices` along the chain of `like`, and the name at which it ends."""
+        entries: dict[str, Price] = {}
+        while (key := name.lower()) not in entries and (price := self._prices.get(key)):
+            entries[key] = price
+            name = price.like or name
+        return entries, name
+
     def _find_listing(self, provider: str, name: str) -> Listing | None:
         if len(name) > _LONGEST_NAME:
             return None
-        # The entries of `prices` that apply, nearest first, along the chain of `like`.
-        entries: dict[str, Price] = {}
-        is_like = False
-        while (key := name.lower()) not in entries and (price := self._prices.get(key)):
-            entries[key] = price
-            if price.like:
-                name, is_like = price.like, True
+        entries, listed_name = self._entries(name)
+        is_like = any(price.like for price in entries.values())
         is_free = catalog.is_local(provider) and not is_like
-        listed = None if is_free else catalog.find_listed(provider, name)
+        listed = None if is_free else catalog.find_listed(provider, listed_name)
         if is_like and not listed:
-            listed = catalog.find_at_maker(name)
+            listed = catalog.find_at_maker(listed_name)
         if listed and not _has_rates(*listed):
             listed = None
         # A rate agreed for a model holds for its dated versions.
@@ -183,13 +188,11 @@ class PriceBook:
             entries.setdefault(key, price)
 
         own: dict[str, Decimal] = {}
-        max_output_tokens = None
         for price in reversed(entries.values()):
             rates = {f"{rate}_mtok": getattr(price, rate) for rate in _RATE_NAMES}
             own |= {key: rate for key, rate in rates.items() if rate is not None}
-            max_output_tokens = price.max_output_tokens or max_output_tokens
         if listed or "input_mtok" in own or (is_free and not own):
-            return Listing(listed, own, max_output_tokens)
+            return Listing(listed, own)
         return None
 
 
@@ -203,8 +206,7 @@ def _dearest_rates(
         for served_tier in {tier, None}
         for moment in (period, period + PERIOD_SECONDS)
     ]
-    input_nano, output_nano, request_nano, tool_call_nano = map(max, zip(*choices, strict=True))
-    return Rates(input_nano, output_nano, request_nano, tool_call_nano, listing.max_output_tokens)
+    return Rates(*map(max, zip(*choices, strict=True)))
 
 
 def _is_under(url: str, prefix: str) -> bool:
@@ -213,9 +215,8 @@ def _is_under(url: str, prefix: str) -> bool:
 
 
 def _has_rates(provider: Provider, model: ModelInfo) -> bool:
-    return (
-        isinstance(model.prices, list)
-        or any(price is not None for price in vars(model.prices).values())
-        or provider.id in _GIVES_MODELS_AWAY
-        or model.id.endswith(":free")
-    )
+    periods = [p.prices for p in model.prices] if isinstance(model.prices, list) else [model.prices]
+    keys = {key for prices in periods for key, price in vars(prices).items() if price is not None}
+    if keys:  # some models are sold by the page or by the hour, which no token count tells
+        return not keys.isdisjoint(("input_mtok", "output_mtok", "requests_kcount"))
+    return provider.id in _GIVES_MODELS_AWAY or model.id.endswith(":free")

@@ -25,10 +25,10 @@ class Listing:
         self,
         listed: tuple[Provider, ModelInfo] | None,
         own_prices: Mapping[str, Decimal],
-        max_output_tokens: int | None,
     ) -> None:
-        self.max_output_tokens = max_output_tokens
         self._own_prices = own_prices
+        # `input` alone prices an embedding model, but must not make a chat model's replies free.
+        self.prices_output = listed is not None or not own_prices or "output_mtok" in own_prices
         self._model = listed[1] if listed else None
         # A provider that resells a model has its standard prices, but not its maker's tiers.
         sells_tiers = listed is not None and any(m is listed[1] for m in listed[0].models)

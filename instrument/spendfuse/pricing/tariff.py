@@ -33,7 +33,7 @@ class Rates:
     output_nano: float  # a token
     request_nano: int
     tool_call_nano: int  # one call of a tool that the provider runs
-    max_output_tokens: int | None
+    max_output_tokens: int | None = None
 
 
 class Tariff:
@@ -67,14 +67,6 @@ class Tariff:
             unit.usage_key
             for unit in self._units
             if unit is not whole and whole.dimensions.items() <= unit.dimensions.items()
-        )
-
-    def covers(self, usage: Usage) -> bool:
-        """Whether there is a rate for both the input and the output that `usage` has."""
-        keys = self._keys
-        return not keys or (
-            ("input_tokens" in keys or not usage.input_tokens)
-            and ("output_tokens" in keys or not usage.output_tokens)
         )
 
     def charge(self, usage: Usage) -> tuple[int, bool]:
@@ -116,7 +108,7 @@ class Tariff:
     def dearest(
         self, input_tokens: int, cache_writes: bool, media: bool
     ) -> tuple[float, float, int, int]:
-        """The first four figures of `Rates`, for a prompt of at most `input_tokens`."""
+        """The figures of `Rates`, for a prompt of at most `input_tokens`."""
         band = bisect_left(self._band_starts, input_tokens)
         most: dict[str, int] = {}
         for rates in self._bands[: band + 1]:

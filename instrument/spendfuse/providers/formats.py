@@ -168,7 +168,12 @@ class AnthropicReply(Reply):
     def take(self, event: Json) -> None:
         message = part(event, "message") or event
         # The closing event repeats some counts, raises some and leaves others out.
-        self.report |= {k: v for k, v in part(message, "usage").items() if v is not None}
+        report = part(message, "usage")
+        # Gateways put zeros where they have nothing to say.
+        says_input = any(count(report, key) for key in report if key.endswith("input_tokens"))
+        for key, value in report.items():
+            if value or (value is not None and (says_input or key not in self.report)):
+                self.report[key] = value
         self.note(model=message.get("model"), response_id=message.get("id"), tier=self._tier())
         self._stopped = self._stopped or event.get("type") in ("message", "message_delta")
         if (part(event, "delta") or message).get("stop_reason") == "max_tokens":
