@@ -1,5 +1,6 @@
 """`spendfuse audit`."""
 
+import gc
 import shutil
 import textwrap
 from pathlib import Path
@@ -9,7 +10,9 @@ import click
 
 from spendfuse_collector.cli.output import print_json, safe_text
 from spendfuse_collector.cli.selection import ask, dollars, selection_options
+from spendfuse_collector.words import counted
 
+_SHOWN_FINDINGS = 10
 _INDENT = "   "
 _WIDEST = 100
 _ALL_TIME = "1970-01-02"
@@ -33,6 +36,7 @@ def command(
       spendfuse audit --since 7d service=support
       spendfuse audit --file spans.jsonl
     """
+    gc.set_threshold(20_000)  # the default spends a third of a long audit looking for cycles
     options = {"since": since or (_ALL_TIME if file else None), "until": until}
     report = ask("/v1/audit", filters, options, file, rules)
     if as_json:
@@ -44,11 +48,10 @@ def command(
 
     findings = report["findings"]
     start = "" if file and not since else f" since {report['since'][:16].replace('T', ' ')}"
-    click.echo(
-        f"Calls{start}: {report['calls']:,}, for {dollars(report['usd'])}. "
-        f"Findings: {len(findings) or 'none'}."
-    )
-    for rank, finding in enumerate(findings, 1):
+    calls = counted(report["calls"], "call")
+    verdict = "What to change, dearest first:" if findings else "No waste found."
+    click.echo(f"Audited {calls}{start}, costing {dollars(report['usd'])}. {verdict}")
+    for rank, finding in enumerate(findings[:_SHOWN_FINDINGS], 1):
         _print_finding(rank, finding)
     for note in _notes(report):
         click.echo("\n" + _wrapped(note, ""))
@@ -58,10 +61,11 @@ def _print_finding(rank: int, finding: dict[str, Any]) -> None:
     place = ", ".join(f"{name} {finding[name]}" for name in ("service", "stage") if finding[name])
     click.secho(f"\n{rank}. {finding['title']} ({finding['kind']})", bold=True)
     figures = (
-        f"{dollars(finding['usd'])} and {finding['tokens']:,} tokens{place and f' in {place}'}. "
-        f"Estimated saving: {dollars(finding['saving_usd'])}."
+        f"{dollars(finding['usd'])} spent on {finding['tokens']:,} tokens; "
+        f"about {dollars(finding['saving_usd'])} can be saved."
     )
-    for paragraph in (figures, finding["evidence"], finding["fix"]):
+    paragraphs = (place and f"In {place}.", figures, finding["evidence"], f"Fix: {finding['fix']}")
+    for paragraph in filter(None, paragraphs):
         click.echo(_wrapped(paragraph, _INDENT))
     if snippet := finding["rule"] or finding["code"]:
         lines = [f"{_INDENT}  {safe_text(line)}" for line in snippet.split("\n")]
@@ -71,6 +75,8 @@ def _print_finding(rank: int, finding: dict[str, Any]) -> None:
 
 def _notes(report: dict[str, Any]) -> list[str]:
     notes = []
+    if unshown := len(report["findings"][_SHOWN_FINDINGS:]):
+        notes.append(f"And {counted(unshown, 'smaller finding')}; see --json, or filter by label.")
     if len(report["findings"]) > 1:
         notes.append("Findings can overlap, so their savings don't add up.")
     if count := report["unshaped_calls"]:

@@ -88,7 +88,7 @@ def measure(
     """Size a chat's messages, a completion's prompt or the texts to embed."""
     if isinstance(prompt, str):
         return PromptSize(Content([prompt], [], []), 1)
-    if prompt and isinstance(prompt[0], str):
+    if prompt and not hasattr(prompt[0], "content"):
         return PromptSize(Content(list(map(str, prompt)), [], []), len(prompt))
     content = Content([], [_REQUEST], [])
     content.add_messages(prompt)

@@ -35,12 +35,13 @@ _USUAL_RATES = TokenRates(1, 4, 1, 1)
 
 
 class Call:
-    __slots__ = ("entry", "place", "rates", "scale", "shape")
+    __slots__ = ("_size", "entry", "place", "rates", "scale", "shape")
 
     def __init__(self, entry: Entry, place: Place, rates: TokenRates) -> None:
         self.entry = entry
         self.place = place
         self.shape: Shape | None = unpack(entry.shape) if entry.shape else None
+        self._size = self.shape.fixed_size + self.shape.conversation_size if self.shape else 0
         self.rates = rates
         listed = (
             entry.input_tokens * rates.input
@@ -53,14 +54,16 @@ class Call:
 
     def tokens(self, size: int) -> float:
         """The share of the billed input that this many bytes of the prompt make."""
-        shape = self.shape
-        whole = shape.fixed_size + shape.conversation_size if shape else 0
-        return self.entry.input_tokens * min(size / whole, 1) if whole else 0.0
+        if size >= self._size:
+            return self.entry.input_tokens if size else 0
+        return self.entry.input_tokens * size / self._size
 
     def input_nano_usd(self, start_size: int, size: int) -> float:
         """What a stretch of the prompt cost. A cache covers the prompt from its start."""
         tokens = self.tokens(size)
-        cached = min(tokens, max(self.entry.cache_read_tokens - self.tokens(start_size), 0))
+        cached: float = self.entry.cache_read_tokens
+        if cached:
+            cached = min(tokens, max(cached - self.tokens(start_size), 0))
         return self.scale * ((tokens - cached) * self.rates.input + cached * self.rates.cache_read)
 
 

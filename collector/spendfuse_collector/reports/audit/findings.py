@@ -31,7 +31,7 @@ TITLES: dict[Kind, str] = {
     "loops": "Runs go round in loops",
     "outliers": "A few runs cost far more than their kind",
 }
-EXAMPLE_RUNS = 3
+_EXAMPLE_RUNS = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +70,7 @@ class Tally:
         if nano_usd > self._least_example:
             examples = self._examples
             examples[run_id] = max(nano_usd, examples.get(run_id, 0))
-            if len(examples) > EXAMPLE_RUNS:
+            if len(examples) > _EXAMPLE_RUNS:
                 self._least_example = examples.pop(min(examples, key=examples.__getitem__))
 
     def add_whole(self, call: Call) -> None:
@@ -95,7 +95,8 @@ class Tally:
         rule: str | None = None,
         code: str | None = None,
     ) -> Finding:
-        run_ids = sorted(self._examples, key=self._examples.__getitem__, reverse=True)
+        examples = sorted(self._examples.items(), key=lambda item: item[1], reverse=True)
+        telling = [run_id for run_id, nano_usd in examples if nano_usd >= examples[0][1] / 10]
         return Finding(
             kind,
             place.service,
@@ -108,7 +109,7 @@ class Tally:
             fix,
             rule,
             code,
-            run_ids[:EXAMPLE_RUNS],
+            telling[:_EXAMPLE_RUNS],
         )
 
 
@@ -121,9 +122,9 @@ def rule_text(
     action: str | None = None,
 ) -> str:
     """A rule for the place's service: for these stages of it, or with none, for all of it."""
-    match: dict[str, object] = {"service": literal(place.service)} if place.service else {}
+    match: dict[str, object] = {"service": _glob(place.service)} if place.service else {}
     if stages:
-        globs = [literal(stage or "") for stage in stages]
+        globs = [_glob(stage or "") for stage in stages]
         match["stage"] = globs if len(globs) > 1 else globs[0]
     words = re.findall(r"[a-z0-9]+", f"{purpose} {place.service or ''} {place.stage or ''}".lower())
     name = "-".join(words)[:60].rstrip("-")
@@ -136,5 +137,6 @@ def rule_text(
     ).rstrip()
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+def _glob(value: str) -> str:
+    """Matches the value alone. A rules file would take `${` for a variable."""
+    return literal(value).replace("${", "[$]{")

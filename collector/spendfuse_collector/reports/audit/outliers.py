@@ -9,8 +9,9 @@ from math import log
 
 from spendfuse.rules.measures import NANO_PER_USD, format_amount
 from spendfuse_collector.reports.audit.calls import Call, Place
-from spendfuse_collector.reports.audit.findings import Finding, Tally, counted, rule_text
+from spendfuse_collector.reports.audit.findings import Finding, Tally, rule_text
 from spendfuse_collector.reports.audit.recent import WITHIN_A_RUN, Recent
+from spendfuse_collector.words import counted
 
 _LEAST_RUNS = 8
 # An outlier costs both this many times its kind's median, and that many times its 90th percentile.

@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 
 from spendfuse.wire.shape import PREFIX_SIZES, Shape
 from spendfuse_collector.reports.audit.calls import Call, Place
-from spendfuse_collector.reports.audit.findings import Finding, Tally, counted
+from spendfuse_collector.reports.audit.findings import Finding, Tally
 from spendfuse_collector.reports.audit.recent import BETWEEN_RUNS, Recent
 from spendfuse_collector.store.entries import NANOSECONDS
+from spendfuse_collector.words import counted
 
 # The big providers cache nothing shorter, and may drop what hasn't been used for five minutes.
 _LEAST_TOKENS = 1_024

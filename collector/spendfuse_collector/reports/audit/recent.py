@@ -13,7 +13,7 @@ BETWEEN_RUNS = 25_000
 
 
 class Recent(Generic[K, V]):
-    """Keeps at least the `size` keys last put, and at most twice as many."""
+    """Keeps at least the `size` keys last put, and at most twice as many. Values are truthy."""
 
     def __init__(self, size: int, on_forget: Callable[[V], None] | None = None) -> None:
         self._size = size
@@ -22,11 +22,9 @@ class Recent(Generic[K, V]):
         self._old: dict[K, V] = {}
 
     def get(self, key: K) -> V | None:
-        value = self._new.get(key)
-        return self._old.get(key) if value is None else value
+        return self._new.get(key) or self._old.get(key)
 
     def put(self, key: K, value: V) -> None:
-        self._old.pop(key, None)
         self._new[key] = value
         if len(self._new) >= self._size:
             self._age()
@@ -37,6 +35,7 @@ class Recent(Generic[K, V]):
 
     def _age(self) -> None:
         if self._on_forget:
-            for value in self._old.values():
-                self._on_forget(value)
+            for key, value in self._old.items():
+                if key not in self._new:
+                    self._on_forget(value)
         self._old, self._new = self._new, {}

@@ -10,8 +10,9 @@ from typing import NamedTuple
 from spendfuse.rules.measures import format_amount
 from spendfuse.wire.shape import History, Shape
 from spendfuse_collector.reports.audit.calls import Call, Place
-from spendfuse_collector.reports.audit.findings import Finding, Tally, counted, rule_text
+from spendfuse_collector.reports.audit.findings import Finding, Tally, rule_text
 from spendfuse_collector.reports.audit.recent import BETWEEN_RUNS, Recent
+from spendfuse_collector.words import counted
 
 _LEAST_TOKENS = 1_000
 # A short reply, such as a classifier's label, also turns up among few-shot examples.
@@ -166,7 +167,7 @@ def _trim_finding(place: Place, stage: _Stage) -> Finding | None:
         return None
 
     kept = counted(exchanges, "exchange") if with_past else f"{room} messages of tool use"
-    fix = f"Trim the history to the last {kept}."
+    fix = f"Trim the history, keeping {kept}."
     if summary_saving >= 1:
         fix += (
             " To keep the gist of the rest, summarise it instead, which would save about "

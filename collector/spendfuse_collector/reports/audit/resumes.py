@@ -8,8 +8,9 @@ from dataclasses import dataclass
 
 from spendfuse.wire.shape import Shape
 from spendfuse_collector.reports.audit.calls import Call, Place
-from spendfuse_collector.reports.audit.findings import Finding, Tally, counted
+from spendfuse_collector.reports.audit.findings import Finding, Tally
 from spendfuse_collector.reports.audit.recent import BETWEEN_RUNS, Recent
+from spendfuse_collector.words import counted
 
 
 @dataclass(slots=True)

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from spendfuse.wire.shape import Shape
 from spendfuse_collector.reports.audit.calls import Call, Place
-from spendfuse_collector.reports.audit.findings import Finding, Tally, counted
+from spendfuse_collector.reports.audit.findings import Finding, Tally
 from spendfuse_collector.reports.audit.recent import WITHIN_A_RUN, Recent
+from spendfuse_collector.words import counted
 
 _CALLS_AN_ATTEMPT = 8
 
@@ -34,8 +35,8 @@ class _Stage:
 
 class Retries:
     def __init__(self) -> None:
-        self._by_prompt: Recent[tuple[object, ...], _Attempt] = Recent(WITHIN_A_RUN)
-        self._by_number: Recent[tuple[object, ...], deque[_Attempt]] = Recent(WITHIN_A_RUN)
+        self._by_prompt: Recent[int, _Attempt] = Recent(WITHIN_A_RUN)
+        self._by_number: Recent[int, tuple[_Attempt, ...]] = Recent(WITHIN_A_RUN)
         self._stages: defaultdict[Place, _Stage] = defaultdict(_Stage)
 
     def add(self, call: Call) -> bool:
@@ -53,21 +54,23 @@ class Retries:
             return False
 
         site = entry.run_id, shape.task_hash, entry.labels.get("node")
-        prompt = site, shape.fixed_hash, shape.conversation_hash
+        prompt = hash((site, shape.fixed_hash, shape.conversation_hash))
+        number = hash((site, shape.attempt))
         earlier = self._by_prompt.get(prompt)
-        if earlier is None or earlier.ended_ns > entry.started_ns:
-            # A parser's complaint, or an earlier step's new reply, changes a retry's prompt.
-            before = self._by_number.get((site, shape.attempt - 1)) or ()
-            earlier = next((one for one in reversed(before) if not one.thrown_away), None)
-        elif not _is_retry(shape, earlier, attempt):
+        if earlier and (
+            earlier.ended_ns > entry.started_ns or not _is_retry(shape, earlier, model)
+        ):
             earlier = None
+        if earlier is None and shape.attempt > 1:
+            # A parser's complaint, or an earlier step's new reply, changes a retry's prompt.
+            before = self._by_number.get(hash((site, shape.attempt - 1))) or ()
+            earlier = next((one for one in reversed(before) if not one.thrown_away), None)
         if earlier:
             self._throw_away(earlier, entry.run_id)
 
         self._by_prompt.put(prompt, attempt)
-        alike = self._by_number.get((site, shape.attempt)) or deque(maxlen=_CALLS_AN_ATTEMPT)
-        alike.append(attempt)
-        self._by_number.put((site, shape.attempt), alike)
+        alike = (*(self._by_number.get(number) or ()), attempt)
+        self._by_number.put(number, alike[-_CALLS_AN_ATTEMPT:])
         return earlier is not None
 
     def _add_sdk_retries(self, call: Call, tokens: int) -> None:
@@ -108,9 +111,9 @@ class Retries:
             )
 
 
-def _is_retry(shape: Shape, earlier: _Attempt, attempt: _Attempt) -> bool:
+def _is_retry(shape: Shape, earlier: _Attempt, model: str | None) -> bool:
     """Of a call that repeats an earlier one's prompt. Sampling and comparing models do so too."""
     if shape.attempt > 1:
         return True
     # LangGraph's `RetryPolicy` leaves no mark, but runs the same task again.
-    return bool(shape.task_hash) and not shape.branch and earlier.model == attempt.model
+    return bool(shape.task_hash) and not shape.branch and earlier.model == model

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from spendfuse.wire.shape import Shape
 from spendfuse_collector.reports.audit.calls import Call, Place
-from spendfuse_collector.reports.audit.findings import Finding, Tally, counted
+from spendfuse_collector.reports.audit.findings import Finding, Tally
 from spendfuse_collector.reports.audit.recent import WITHIN_A_RUN, Recent
+from spendfuse_collector.words import counted
 
 # Below this it is the question that is shared, which every node needs.
 _LEAST_TOKENS_A_CALL = 250
@@ -26,13 +27,13 @@ class _Reader(NamedTuple):
 @dataclass(slots=True)
 class _Service:
     shared: Tally = field(default_factory=Tally)
-    tokens_by_place: defaultdict[Place, float] = field(default_factory=lambda: defaultdict(float))
+    tokens_by_place: Counter[Place] = field(default_factory=Counter)
     nodes: set[str] = field(default_factory=set)
 
 
 class SharedHistory:
     def __init__(self) -> None:
-        self._readers: Recent[tuple[str, int], _Reader] = Recent(3 * WITHIN_A_RUN)
+        self._readers: Recent[int, _Reader] = Recent(3 * WITHIN_A_RUN)
         # One finding a service: which of several parallel nodes is the first is chance.
         self._services: defaultdict[str | None, _Service] = defaultdict(_Service)
 
@@ -44,16 +45,16 @@ class SharedHistory:
         if history := shape.history:
             starts.append((history.but_last_size, history.but_last_hash))
             starts.append((history.before_reply_size, history.before_reply_hash))
-        run_id = call.entry.run_id
+        run = hash(call.entry.run_id)
         reader = _Reader(call.entry.labels.get("node"), shape.fixed_hash, shape.reply_hash)
 
         found = False
         for size, start in starts:
-            if start and (earlier := self._readers.get((run_id, start))):
+            if start and (earlier := self._readers.get(run ^ start)):
                 found = _differ(earlier, reader, shape) and self._count(call, shape, size, earlier)
                 break
         for _, start in starts:
-            self._readers.put((run_id, start), reader)
+            self._readers.put(run ^ start, reader)
         return found
 
     def _count(self, call: Call, shape: Shape, size: int, earlier: _Reader) -> bool:
@@ -62,7 +63,7 @@ class SharedHistory:
             return False
         service = self._services[call.place.service]
         service.shared.add(call.entry.run_id, tokens, call.input_nano_usd(shape.fixed_size, size))
-        service.tokens_by_place[call.place] += tokens
+        service.tokens_by_place[call.place] += round(tokens)
         if len(service.nodes) < _NAMED_NODES:
             service.nodes.update(filter(None, (earlier.node, call.entry.labels.get("node"))))
         return True
@@ -74,7 +75,7 @@ class SharedHistory:
             left_tokens = _LEAST_TOKENS_A_CALL * shared.calls
             yield shared.finding(
                 "shared_history",
-                max(service.tokens_by_place, key=service.tokens_by_place.__getitem__),
+                service.tokens_by_place.most_common(1)[0][0],
                 saving_nano_usd=shared.nano_usd * (1 - left_tokens / shared.tokens),
                 evidence=(
                     f"{counted(shared.calls, 'call')} sent a history, of "
