@@ -84,11 +84,12 @@ def test_web_workers(launch, env, collector, provider, server, tmp_path):
 
 
 def test_celery_workers(launch, env, collector, provider, tmp_path):
-    (tmp_path / "queue").mkdir()
-    arguments = ["-A", "hosted_tasks", "worker", "--concurrency", "2", "--without-mingle", "--without-gossip"]
-    env |= {"CELERY_FOLDER": str(tmp_path)}
-    host = launch(*PYTHON, "-m", "celery", *arguments, env=env, stdout=None, stderr=None)
     app = celery_app(tmp_path)
+    # Makes the tables, for which the worker and the clients would race.
+    assert app.send_task("ask", ["acme"]).state == "PENDING"
+    worker = ("-m", "celery", "-A", "hosted_tasks", "worker", "--concurrency", "2")
+    env |= {"CELERY_FOLDER": str(tmp_path)}
+    host = launch(*PYTHON, *worker, env=env, stdout=None, stderr=None)
 
     def ask(tenant):
         return app.send_task("ask", [tenant]).get(timeout=90, interval=0.05)

@@ -83,7 +83,7 @@ def check_ledger(rules: RuleSet | None) -> Iterator[Verdict]:
         for row in spend["rows"]
         if (row["unpriced"] or row["refused"])
         and row["model"]
-        and book.rates(row["provider"] or "", row["model"], None, 1) is None
+        and book.rates(row["provider"] or "", row["model"], None, 1, output=False) is None
     ]
     for row in unpriced:
         calls = counted(row["unpriced"] + row["refused"], "call")
