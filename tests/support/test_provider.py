@@ -1,5 +1,6 @@
 """The loopback provider is the judge of every cap, so its bill is checked against real clients."""
 
+import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
@@ -70,6 +71,18 @@ def test_a_stream_is_billed_until_the_client_closes_it(provider):
 
     assert provider.output_tokens == 30
     assert provider.requests[0].closed_at is not None
+
+
+@each_vendor
+async def test_keep_alives_hold_a_stalled_stream_open(provider, vendor):
+    provider.always(Reply(stall_after_chunks=1))
+    stream = provider.chat(vendor).astream("hi")
+    while not (await anext(stream)).text:
+        pass
+
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(anext(stream), 0.2)
+    assert provider.output_tokens == 10
 
 
 def test_a_call_that_times_out_is_billed_in_full(provider):

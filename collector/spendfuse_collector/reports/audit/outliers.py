@@ -14,9 +14,9 @@ from spendfuse_collector.reports.audit.recent import WITHIN_A_RUN, Recent
 from spendfuse_collector.words import counted
 
 _LEAST_RUNS = 8
-# An outlier costs both this many times its kind's median, and that many times its 90th percentile.
+# An outlier costs both this many times its kind's median, and that many times its 80th percentile.
 _TIMES_THE_MEDIAN = 5
-_TIMES_THE_P90 = 2
+_TIMES_THE_P80 = 3
 _BAND_RATIO = 1.1
 _MAX_KINDS = 1_000
 
@@ -94,8 +94,8 @@ def _finding(kind: _Kind, *, alone: bool) -> Finding | None:
     if runs < _LEAST_RUNS or kind.dearest is None:
         return None
     median = _cost_at(bands, (runs - 1) // 2)
-    p90 = _cost_at(bands, (runs - 1) * 9 // 10)
-    limit_usd = float(f"{max(_TIMES_THE_MEDIAN * median, _TIMES_THE_P90 * p90) / NANO_PER_USD:.2g}")
+    p80 = _cost_at(bands, (runs - 1) * 8 // 10)
+    limit_usd = float(f"{max(_TIMES_THE_MEDIAN * median, _TIMES_THE_P80 * p80) / NANO_PER_USD:.2g}")
     limit = round(limit_usd * NANO_PER_USD)
 
     outliers = _Band()

@@ -55,6 +55,14 @@ def test_other_senders_spans_show_outliers_and_say_what_was_not_checked(start_co
     assert (report["unshaped_calls"], report["unpriced_calls"]) == (1_102, 1)
 
 
+def test_several_outliers_do_not_hide_each_other(start_collector):
+    collector = start_collector()
+    collector.send(*(our_span("0.01") for _ in range(17)), *(our_span(usd) for usd in "123"))
+
+    [finding] = audit(collector)["findings"]
+    assert (finding["usd"], finding["saving_usd"], finding["calls"]) == ("6.00", "5.85", 3)
+
+
 def test_dear_runs_of_another_kind_are_not_outliers(start_collector):
     collector = start_collector()
     cheap = [our_span("0.001", stage="triage") for _ in range(100)]
