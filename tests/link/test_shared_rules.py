@@ -201,7 +201,8 @@ def test_wait_holds_a_call_until_the_next_window(join, provider, model, collecto
 
 def test_downgrade_follows_what_others_have_spent(join, provider, model, monkeypatch):
     collector = join("""
-rules: [{name: chat, per: session, limit: {usd: 0.04}, action: downgrade, to: {gpt-4o: gpt-4o-mini}}]
+rules:
+  - {name: chat, per: session, limit: {usd: 0.04}, action: downgrade, to: {gpt-4o: gpt-4o-mini}}
 """)
     for _ in range(4):
         assert call(model, session="own") == "ok"

@@ -54,8 +54,10 @@ def encode_request(service: str, spans: Sequence[bytes]) -> bytes:
 
 def encode_hold(call: Call, sent_ns: int) -> bytes:
     """All that `write_off` needs. Most are never read, so it is far cheaper than a span."""
+    # After a retry the estimate covers earlier requests too, so all of this hold is to be kept.
+    first_request = call.estimate[-1] <= 1
     holds = [
-        (account.number, held, call.estimate[account.index])
+        (account.number, held, call.estimate[account.index] if first_request else 0)
         for account, held in call.holds
         if isinstance(account, Lease)
     ]
