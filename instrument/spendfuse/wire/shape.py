@@ -10,7 +10,7 @@ from typing import NamedTuple
 PREFIX_SIZES = tuple(round(4096 * 2 ** (step / 2)) for step in range(17))
 
 _VERSION = "1"
-_CORE = struct.Struct("<3I3?3I4Q")
+_CORE = struct.Struct("<3I2?3I4Q")
 _HISTORY = struct.Struct("<9I3Q")
 _PREFIXES = [struct.Struct(f"<{count}Q") for count in range(len(PREFIX_SIZES) + 1)]
 
@@ -38,7 +38,6 @@ class Shape(NamedTuple):
     attempt: int
     node_visits: int
     tool_repeats: int
-    resumed: bool
     branch: bool
     inline_history: bool  # the conversation is one message, which quotes an earlier reply
     fixed_size: int  # tools, schemas and the leading system messages

@@ -102,7 +102,7 @@ def test_any_shape_that_a_sender_makes_up_gives_sane_findings(start_collector):
 
     def made_up_span():
         history = History(*numbers(12)) if draw.random() < 0.7 else None
-        flags = [draw.random() < 0.2 for _ in range(3)]
+        flags = [draw.random() < 0.2 for _ in range(2)]
         made_up = Shape(
             *numbers(3), *flags, *numbers(7), history, tuple(numbers(draw.randrange(4)))
         )
