@@ -9,6 +9,7 @@ from markupsafe import Markup
 from spendfuse.rules.measures import NANO_PER_USD, Measure, format_amount
 from spendfuse_collector.reports.spend import Totals
 from spendfuse_collector.store.entries import NANOSECONDS
+from spendfuse_collector.words import counted
 
 _SCALES = ((10**12, "T"), (10**9, "B"), (10**6, "M"), (10**3, "K"))
 
@@ -53,10 +54,6 @@ def compact(number: int) -> str:
 
 def amount(number: int, measure: Measure) -> str:
     return format_amount(measure, number)
-
-
-def counted(number: int, noun: str, plural: str = "") -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
 def percent(part: float, whole: float) -> str:
