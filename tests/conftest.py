@@ -3,8 +3,8 @@ import os
 import pytest
 
 pytest_plugins = [
-    "tests.support.collector",
     "tests.support.postgres",
+    "tests.support.collector",
     "tests.support.programs",
     "tests.support.provider",
     "tests.support.slack",

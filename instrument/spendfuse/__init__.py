@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     )
     from spendfuse.errors import BudgetExceeded, ConfigurationError, Killed
     from spendfuse.instrumentor import SpendfuseInstrumentor
-    from spendfuse.wire.kills import Kill
+    from spendfuse.kill_handlers import Kill
 
 __all__ = [
     "Budget",
@@ -39,7 +39,7 @@ _HOMES = {
     "BudgetExceeded": "errors",
     "ConfigurationError": "errors",
     "Killed": "errors",
-    "Kill": "wire.kills",
+    "Kill": "kill_handlers",
     "SpendfuseInstrumentor": "instrumentor",
 }
 

@@ -69,6 +69,7 @@ def run() -> Iterator[str]:
     try:
         yield this.id
     finally:
+        this.ended = True
         close_scope(this)
 
 

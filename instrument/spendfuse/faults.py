@@ -19,14 +19,16 @@ _said: set[object] = set()
 
 
 def report(where: str) -> None:
-    """Log the exception being handled, once for each place. Call it in an `except` block.
+    """Log the exception being handled, once for each line that raises.
 
     An exception's message may quote a prompt or a secret, so only its type and stack are logged.
     """
     error = sys.exception()
-    if (where, type(error)) in _said:
+    frames = list(traceback.walk_tb(error.__traceback__)) if error else []
+    origin = (type(error), *((frame.f_code, line) for frame, line in frames[-1:]))
+    if origin in _said:
         return
-    _said.add((where, type(error)))
+    _said.add(origin)
     stack = "".join(traceback.format_tb(error.__traceback__)) if error else ""
     logger.error(
         "spendfuse: internal error while %s; the program goes on\n%s%s",

@@ -15,7 +15,7 @@ class SpendfuseInstrumentor(BaseInstrumentor):
         return ()
 
     def instrument(self, **kwargs: Any) -> None:
-        """Guard and trace LangChain. Takes `tracer_provider` and `meter_provider`; may be repeated."""
+        """Takes `tracer_provider` and `meter_provider`. May be called more than once."""
         self._is_instrumented_by_opentelemetry = True
         if kwargs.get("skip_dep_check") and "langchain_core" not in sys.modules:
             # Loaded by `opentelemetry-instrument`, for a program that may never use LangChain.

@@ -5,15 +5,25 @@ from __future__ import annotations
 import asyncio
 import inspect
 import threading
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, TypeVar
 
 from spendfuse import faults, runtime
+from spendfuse.guard.refusals import match_as_typed
+from spendfuse.wire import kills as wire
 
-if TYPE_CHECKING:
-    from spendfuse.wire.kills import Kill
 
-Handler = TypeVar("Handler", bound=Callable[["Kill"], Any])
+@dataclass(frozen=True)
+class Kill:
+    id: str
+    match: Mapping[str, str | list[str]]  # empty when everything is stopped
+    reason: str
+    expires_at: datetime | None
+
+
+Handler = TypeVar("Handler", bound=Callable[[Kill], Any])
 
 # Each with the ids of the kills in force that it has been told of.
 _handlers: list[tuple[Callable[[Kill], Any], set[str]]] = []
@@ -31,7 +41,7 @@ def on_kill(handler: Handler) -> Handler:
     return handler
 
 
-def tell(in_force: Sequence[Kill]) -> None:
+def tell(in_force: Sequence[wire.Kill]) -> None:
     with _lock:
         for handler, told in _handlers:
             if news := [kill for kill in in_force if kill.id not in told]:
@@ -42,10 +52,11 @@ def tell(in_force: Sequence[Kill]) -> None:
             told.update(kill.id for kill in in_force)
 
 
-def _run(handler: Callable[[Kill], Any], kills: Sequence[Kill]) -> None:
+def _run(handler: Callable[[Kill], Any], kills: Sequence[wire.Kill]) -> None:
     for kill in kills:
         try:
-            if inspect.iscoroutine(result := handler(kill)):
+            result = handler(Kill(kill.id, match_as_typed(kill), kill.reason, kill.expires_at))
+            if inspect.iscoroutine(result):
                 asyncio.run(result)
         except Exception:
             faults.logger.exception("spendfuse: an on_kill function raised")

@@ -41,7 +41,7 @@ class Spans:
 
 @pytest.fixture
 def guarded(tmp_path, monkeypatch):
-    """`guarded(rules_text)` or `guarded(env=collector.env)` instruments this process for one test."""
+    """`guarded(rules_text)` or `guarded(env=collector.env)` instruments this process."""
     from spendfuse import SpendfuseInstrumentor, runtime, startup
 
     def instrument(rules_text=None, env=None, **options):

@@ -119,9 +119,16 @@ def killed(kill: Kill) -> Killed:
         f"model calls are stopped by the kill switch{until} (kill {kill.id})",
         retry_at=kill.expires_at,
         id=kill.id,
-        match=kill.match,
+        match=match_as_typed(kill),
         reason=kill.reason,
     )
+
+
+def match_as_typed(kill: Kill) -> dict[str, str | list[str]]:
+    return {
+        label: values[0] if len(values) == 1 else list(values)
+        for label, values in kill.match.items()
+    }
 
 
 def account_name(claim: Claim) -> str:

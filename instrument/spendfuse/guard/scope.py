@@ -37,7 +37,7 @@ class Tally:
 class Run(Tally):
     """One top-level invoke, stream or batch item, with all that happens beneath it."""
 
-    __slots__ = ("crossed", "ended", "id", "labels", "resumed", "trace_id")
+    __slots__ = ("crossed", "ended", "id", "labels", "trace_id")
 
     def __init__(self, started: float) -> None:
         Tally.__init__(self, started)
@@ -45,7 +45,6 @@ class Run(Tally):
         self.id = f"{self.trace_id >> 64:016x}"
         self.labels: Mapping[str, str] = {}  # the program's own, on its latest call
         self.crossed: list[str] = []  # thresholds that its next call will report
-        self.resumed = False
         self.ended = False
 
 

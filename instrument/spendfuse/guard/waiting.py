@@ -98,10 +98,8 @@ class _Wait:
             for claim, account in ticket.short:
                 if account.held and claim.rule.action != "wait":
                     name = refusals.account_name(claim)
-                    faults.warn_once(
-                        "first wait",
-                        f"{name}: a call waits for money that others hold. {refusals.SMALLER_HOLDS}",
-                    )
+                    advice = f"a call waits for money that others hold. {refusals.SMALLER_HOLDS}"
+                    faults.warn_once("first wait", f"{name}: {advice}")
 
     def _refuse_if_held_by(self, stuck: list[Ticket]) -> None:
         guard, ticket = self._guard, self._ticket

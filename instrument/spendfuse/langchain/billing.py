@@ -58,6 +58,7 @@ def demand_of(
             input_tokens,
             cache_writes=cache_writes,
             media=media,
+            output=operation != "embeddings",
         ),
         client.output_limit or client.max_output_tokens,
         client.min_output_tokens,

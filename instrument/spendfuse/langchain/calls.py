@@ -190,7 +190,7 @@ class ModelCall:
                 )
         if (fleet := self.program.guard.fleet) is not None:
             record.holds = holds = [(account, held) for _, account, held in ticket.holds]
-            record.leases = [name for account, _ in holds if (name := account.lease_name())]
+            record.leases = [lease for account, _ in holds if (lease := account.lease_name())]
             bound = Bound(self._demand, self._demand.size.quick_bound // 4)
             record.estimate = bound.amounts(min(ticket.output_limit, _LIKELY_OUTPUT_TOKENS))
             if ticket.retrying:
@@ -354,7 +354,6 @@ class ModelCall:
             self._asked_kwargs,
             message,
             attempt=place.attempt,
-            resumed=place.run.resumed,
             branch=bool(self.ticket.branches),
             node_visits=place.visits,
             tool_repeats=loops.most_tool_repeats(place.run),

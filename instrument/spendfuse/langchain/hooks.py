@@ -175,6 +175,8 @@ def _refuse_from_callbacks() -> None:
 
             on_chat_model_start = on_llm_start
 
-        context.register_configure_hook(ContextVar("spendfuse_refuser", default=Refuser()), True)
+        # As the default, it reaches every thread.
+        refuser = Refuser()
+        context.register_configure_hook(ContextVar("spendfuse_refuser", default=refuser), True)
 
     wrapt.register_post_import_hook(register, "langchain_core.tracers.context")

@@ -45,7 +45,7 @@ def for_subclasses(base: type, hook: Callable[[type], None]) -> None:
         safe_hook(subclass)
 
     base.__init_subclass__ = classmethod(init_subclass)  # type: ignore[method-assign,assignment]
-    subclasses = base.__subclasses__()
+    subclasses: list[type] = base.__subclasses__()
     for subclass in subclasses:
         safe_hook(subclass)
         subclasses += subclass.__subclasses__()

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple
+from uuid import UUID
 from weakref import WeakKeyDictionary
 
 from spendfuse.guard.scope import NO_SCOPE, Branch, Run, Scope, current
@@ -41,6 +42,7 @@ class Place:
     """One step of a run. It refers to no run id or metadata, or it would keep itself alive."""
 
     span: Span | None = None  # the nearest
+    in_workflow = False  # or in an agent or a tool: a chain here needs no span of its own
     stage: str | None = None
     node: str | None = None
     graph_path: tuple[str, ...] = ()  # the graph nodes around it
@@ -107,20 +109,20 @@ _unusual: dict[Any, Place] = {}  # for ids that programs pass as text
 
 
 def remember(run_id: Any, place: Place) -> None:
-    try:
+    if type(run_id) is UUID:
         _places[run_id] = place
-    except TypeError:
+    else:
         if len(_unusual) >= _MOST_UNUSUAL_IDS:
             del _unusual[next(iter(_unusual))]
         _unusual[run_id] = place
 
 
 def recall(run_id: Any) -> Place | None:
-    return None if run_id is None else _places.get(run_id) or _unusual.get(run_id)
+    return _places.get(run_id) if type(run_id) is UUID else _unusual.get(run_id)
 
 
 def surrounding(parent_id: Any) -> Place:
-    """The place in which a step starts. Its parent's id is lost by `callbacks=[...]`, or a thread."""
+    """The place in which a step starts. `callbacks=[...]` and threads lose its parent's id."""
     place = recall(parent_id) or _ambient()
     if place is None:
         run = current.get().run
@@ -131,7 +133,7 @@ def surrounding(parent_id: Any) -> Place:
 
 def enclosing_run() -> Run | None:
     place = _ambient()
-    return current.get().run if place is None or not place.is_step else place.run
+    return place.run if place is not None and place.is_step else current.get().run
 
 
 def locate(

@@ -70,7 +70,7 @@ class StreamedReply(Reply):
         return self.chunks
 
     def least_tokens(self) -> int:
-        """A count from below, so that an honest reply is never cut: a chunk or a word is a token."""
+        """From below, so that an honest reply is never cut: a chunk or a word is a token."""
         for chunk in self.chunks[self._counted :]:
             if size := _size(chunk):
                 self._least_tokens += max(1, len(chunk.text.split()), size // 8)

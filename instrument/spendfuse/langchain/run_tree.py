@@ -54,20 +54,20 @@ def hook_run_names(config_module: ModuleType) -> None:
         return ensured
 
     for name, module in list(sys.modules.items()):
-        if name.startswith(("langchain", "langgraph")) and isinstance(module, ModuleType):
-            if vars(module).get("ensure_config") is original:
-                vars(module)["ensure_config"] = ensure_config
+        if name.startswith(("langchain", "langgraph")):
+            members = getattr(module, "__dict__", {})
+            if members.get("ensure_config") is original:
+                members["ensure_config"] = ensure_config
 
 
 def _starting(kind: str, step: Function) -> Wrapping:
     def wrapping(original: Function) -> Function:
         def start(manager: Any, *args: Any, **kwargs: Any) -> Any:
             run_manager = original(manager, *args, **kwargs)
-            if (program := runtime.active) is not None:
-                if stop := _start(program, step, get_ident(), run_manager, args, kwargs):
-                    # Ended properly, so that other instrumentors close their spans.
-                    getattr(run_manager, f"on_{kind}_error")(stop)
-                    raise stop
+            if stop := _start(step, get_ident(), run_manager, args, kwargs):
+                # Ended properly, so that other instrumentors close their spans.
+                getattr(run_manager, f"on_{kind}_error")(stop)
+                raise stop
             return run_manager
 
         return start
@@ -79,11 +79,9 @@ def _astarting(kind: str, step: Function) -> Wrapping:
     def wrapping(original: Function) -> Function:
         async def start(manager: Any, *args: Any, **kwargs: Any) -> Any:
             run_manager = await original(manager, *args, **kwargs)
-            if (program := runtime.active) is not None:
-                task = id(asyncio.current_task())
-                if stop := _start(program, step, task, run_manager, args, kwargs):
-                    await getattr(run_manager, f"on_{kind}_error")(stop)
-                    raise stop
+            if stop := _start(step, id(asyncio.current_task()), run_manager, args, kwargs):
+                await getattr(run_manager, f"on_{kind}_error")(stop)
+                raise stop
             return run_manager
 
         return start
@@ -104,13 +102,14 @@ def _ending(*, failed: bool) -> Wrapping:
 
 
 def _start(
-    program: Runtime,
     step: Function,
     owner: int,
     run_manager: Any,
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
 ) -> BudgetExceeded | None:
+    if (program := runtime.active) is None:
+        return None
     try:
         parent_id = run_manager.parent_run_id
         # LangGraph starts a node a second time for tracers that are shown other inputs.
@@ -120,10 +119,9 @@ def _start(
         place = parent.child(owner, parent_id, run_manager.tags)
         remember(run_manager.run_id, place)
         if not parent.is_step and run_manager.metadata:
-            place.labels = labels = dict(place.labels)
             found: dict[str, str] = {}
             read_labels(program.policy, (run_manager.metadata,), found)
-            labels.update(found)
+            place.labels = {**place.labels, **found}
         try:
             step(program, parent, place, run_manager, args, kwargs)
         finally:
@@ -146,7 +144,7 @@ def _chain(
     kwargs: dict[str, Any],
 ) -> None:
     name, metadata = kwargs.get("name") or "chain", run_manager.metadata
-    if parent.lineage is not None and metadata:
+    if parent.in_workflow and metadata:
         task = metadata.get("langgraph_checkpoint_ns")
         if task != parent.task and name == metadata.get("langgraph_node"):
             place.task = task
@@ -163,10 +161,8 @@ def _chain(
     if place.agent != parent.agent:
         name = place.agent or name
         _start_span(program, place, "invoke_agent", name, {"gen_ai.agent.name": name})
-    elif parent.lineage is None:
+    elif not parent.in_workflow:
         _start_span(program, place, "invoke_workflow", name, {"gen_ai.workflow.name": name})
-    if parent.lineage is None and metadata and "ls_integration" in metadata and len(args) > 1:
-        place.run.resumed = args[1] is None or getattr(args[1], "resume", None) is not None
 
 
 def _tool(
@@ -197,6 +193,7 @@ def _start_span(
     program: Runtime, place: Place, operation: str, name: str, attributes: dict[str, Any]
 ) -> None:
     attributes[names.RUN_ID] = place.run.id
+    place.in_workflow = True
     place.span = program.spans.start_step(operation, name, place.span, attributes)
 
 

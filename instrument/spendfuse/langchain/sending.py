@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import inspect
 import weakref
-from collections.abc import Sized
+from collections.abc import Collection
 from types import ModuleType
 from typing import Any
 
@@ -72,7 +72,9 @@ def _open(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ModelCal
         program.wait_until_ready()
     prompt = args[0]
     if is_embeddings and not isinstance(prompt, str | list):
-        prompt = list(prompt) if isinstance(prompt, Sized) else [""]  # an iterator is the model's
+        prompt = (
+            list(prompt) if isinstance(prompt, Collection) else [""]
+        )  # an iterator is the model's
     if is_embeddings and not prompt:
         return None
     request = pending.get()

@@ -122,7 +122,8 @@ class Request:
             messages = self.model._convert_input(prompt).to_messages()
         except Exception:
             return prompt  # LangChain will say what is wrong with it
-        kept = trim_history(messages, self.kwargs, tokens and tokens.limit, count and count.limit)
+        limits = (None if claim is None else claim.limit for claim in (tokens, count))
+        kept = trim_history(messages, self.kwargs, *limits)
         if kept is None or kept is messages:
             return messages  # one that can't be made to fit is refused at admission
         self.shaped_by = count if count and len(kept) >= count.limit - 1 else tokens or count

@@ -135,7 +135,7 @@ def _watch_size(call: ModelCall) -> None:
 
 
 def _is_over(call: ModelCall, reply: StreamedReply) -> bool:
-    """Raises `Stopped`, or says whether a rule trims the reply here. The last chunk is not passed on."""
+    """Raises `Stopped`, or says whether a rule trims the reply before its latest chunk."""
     stop = call.interruption.stop
     if stop is None:
         if not _has_passed_limit(call, reply):

@@ -35,12 +35,11 @@ def hook_thread_pool(pools: ModuleType) -> None:
 @faults.contained("following a run into a thread")
 def _capture(*, outlives_run: bool) -> Scope | None:
     program, scope = runtime.active, current.get()
-    if program is None or ambient_config.get() is None:
-        if outlives_run and scope.carried is not None:
-            return scope._replace(carried=scope.carried._replace(outlives_run=True))
+    if program is None or (ambient_config.get() or scope.carried or scope.run) is None:
         return None if scope is NO_SCOPE else scope
     site = locate(program, None)
-    return site.scope._replace(carried=Carried(site.place, site.labels, None, outlives_run))
+    carried = Carried(site.place, site.labels, None, outlives_run)
+    return site.scope._replace(run=None, carried=carried)
 
 
 def _under(scope: Scope, work: Function, /, *args: Any, **kwargs: Any) -> Any:

@@ -31,7 +31,7 @@ class Spans:
             return None
         return tracer.start_span(
             f"{operation} {name}",
-            parent and trace.set_span_in_context(parent),
+            None if parent is None else trace.set_span_in_context(parent),
             attributes={names.OPERATION: operation, **attributes},
         )
 
