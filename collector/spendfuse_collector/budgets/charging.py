@@ -28,7 +28,6 @@ from spendfuse_collector.store.accounts import (
     Charge,
     Series,
     charge_accounts,
-    ledger_totals,
     name_account,
     recount_accounts,
     write_marks,
@@ -36,6 +35,7 @@ from spendfuse_collector.store.accounts import (
 )
 from spendfuse_collector.store.dialect import lock, now_epoch_seconds
 from spendfuse_collector.store.entries import NANOSECONDS, Entry
+from spendfuse_collector.store.label_totals import label_totals
 from spendfuse_collector.store.leases import LeaseRow, write_leases
 
 SESSION_IDLE_SECONDS = 30 * 86_400
@@ -52,51 +52,48 @@ class Tally:
         self._refusing: set[int] = set()
         signed: list[tuple[Entry, Sequence[int]]] = [(entry, entry.amounts) for entry in new]
         signed += [(entry, tuple(-amount for amount in entry.amounts)) for entry in taken_back]
+        in_sessions = all(entry.labels.get("session") for entry, _ in signed)
+        signed.sort(key=lambda pair: pair[0].ended_ns)
         for rule in shared_rules(rules):
             matching = signed
-            if rule.match or "session" in rule.per:
+            if rule.match or ("session" in rule.per and not in_sessions):
                 matching = [pair for pair in signed if _counts(rule, pair[0].labels)]
             for series in series_of(rule):
                 self._add(series, matching)
 
     def _add(self, series: Series, signed: Iterable[tuple[Entry, Sequence[int]]]) -> None:
-        rule, index = series.rule, BILLED_MEASURES.index(series.measure)
+        """`signed` is oldest first, so that the latest call's labels choose each limit."""
+        rule, measure, index = series.rule, series.measure, BILLED_MEASURES.index(series.measure)
         labels, blanks = rule.key_labels, ("",) * len(rule.key_labels)
+        has_window, has_overrides, limit = rule.window, rule.overrides, rule.limit.get(measure)
         charges: dict[tuple[tuple[str, ...], Bounds], Charge] = {}
-        latest: dict[int, Entry] = {}
-        window = FOREVER
+        window, now = FOREVER, int(time.time())
         for entry, amounts in signed:
             amount = amounts[index]
-            refused = entry.rule == rule.name and entry.cause in _OUT_OF_ROOM
+            refused = entry.cause in _OUT_OF_ROOM and entry.rule == rule.name
             if not (amount or refused):
                 continue
             lease = _lease_names(tuple(entry.leases)).get(series.tag) if entry.leases else None
-            if rule.window:
+            at = ended_at = entry.ended_ns // NANOSECONDS
+            if has_window:
                 # A call that ends in the next window was paid for in the one that admitted it.
-                at = entry.ended_ns // NANOSECONDS
                 if lease and 0 <= lease.window_start <= at + 86_400:
                     at = lease.window_start
                 if not window[0] <= at < window[1]:
                     window = window_at(rule, at)
-            values = tuple(map(entry.labels.get, labels, blanks))
-            charge = charges.get((values, window))
+            place = (*map(entry.labels.get, labels, blanks),), window
+            charge = charges.get(place)
             if charge is None:
-                name = name_account(series, tuple(zip(labels, values, strict=True)), window)
-                charge = charges[values, window] = Charge(name, 0, None, 0)
-            account_id = charge.name.id
+                name = name_account(series, (*zip(labels, place[0], strict=False),), window)
+                charge = charges[place] = Charge(name, 0, limit, 0)
             charge.amount += amount
-            if latest.setdefault(account_id, entry).ended_ns < entry.ended_ns:
-                latest[account_id] = entry
+            charge.used_at = ended_at if ended_at < now else now
+            if has_overrides:
+                charge.rule_limit = rule.limits_for(entry.labels).get(measure)
             if lease:
-                self._leased[account_id, lease.holder, lease.number] += amount
+                self._leased[charge.name.id, lease.holder, lease.number] += amount
             if refused:
-                self._refusing.add(account_id)
-
-        now = int(time.time())
-        for charge in charges.values():
-            entry = latest[charge.name.id]
-            charge.rule_limit = rule.limits_for(entry.labels).get(series.measure)
-            charge.used_at = min(entry.ended_ns // NANOSECONDS, now)
+                self._refusing.add(charge.name.id)
         self.charges += charges.values()
 
     def charge_leases(self, account: AccountRow) -> list[LeaseRow]:
@@ -117,14 +114,17 @@ class Tally:
             and (account.spent + account.held) * 100 >= limit * EXHAUSTED_PERCENT
         ):
             account.refused_under = limit
-        account.exhausted = account.is_exhausted
+        account.exhausted = account.is_exhausted_under(limit)
         return before != (account.refused_under, account.exhausted)
 
 
 def charge(
     conn: Connection, rules: RuleSet, new: Sequence[Entry], taken_back: Sequence[Entry] = ()
 ) -> list[AccountChange]:
-    """Add entries that are new to the ledger, and take off those found to be twins."""
+    """Add entries that are new to the ledger, and take off those found to be twins.
+
+    Returns the changes that a threshold or a kill could follow from.
+    """
     tally = Tally(rules, new, taken_back)
     if not tally.charges:
         return []
@@ -132,9 +132,9 @@ def charge(
     accounts = charge_accounts(conn, tally.charges)
     changes, marked, leases, recalled = [], [], [], []
     for added in tally.charges:
-        series, key, window = added.name[:3]
         account = accounts[added.name.id]
-        leases += tally.charge_leases(account)
+        if account.leases:
+            leases += tally.charge_leases(account)
         if (limit := account.limit) is None:
             continue
         # Calls that no lease paid for have used room that was lent out.
@@ -143,6 +143,9 @@ def charge(
         exhausted_before = bool(account.exhausted)
         if tally.mark(account, limit):
             marked.append(account)
+        series, key, window = added.name[:3]
+        if not (series.rule.alert.at or account.exhausted or exhausted_before):
+            continue
         changes.append(
             AccountChange(
                 series.rule,
@@ -188,11 +191,11 @@ def _recount(conn: Connection, rule: Rule, now: float) -> None:
     window = window_at(rule, now)
     since = int(now) - SESSION_IDLE_SECONDS if forgets_idle_accounts(rule) else window[0]
     judged = [*rule.match, *(label for override in rule.overrides for label in override.match)]
-    sums = ledger_totals(conn, rule.key_labels, judged, since, window[1] or None)
+    sums = label_totals(conn, rule.key_labels, judged, since, window[1] or None)
     all_series = series_of(rule)
     totals: dict[tuple[Key, Series], Charge] = {}
-    for _, group in itertools.groupby(sums, key=lambda row: row[0]):
-        for _, labels, used_at, amounts in sorted(group, key=lambda row: row[2]):
+    for _, group in itertools.groupby(sums, key=lambda total: total.group):
+        for _, labels, used_at, amounts in sorted(group, key=lambda total: total.used_at):
             if not _counts(rule, labels):
                 continue
             key = rule.key_for(labels)

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 from sqlalchemy import (
@@ -29,12 +27,20 @@ from sqlalchemy import (
 
 from spendfuse.rules.measures import Measure
 from spendfuse.rules.model import Key, Rule
-from spendfuse.wire.leases import FOREVER, Bounds, account_tag, limit_in_force
-from spendfuse_collector.store.dialect import for_update, is_among, upsert, write_rows
-from spendfuse_collector.store.entries import NANOSECONDS, labels_from
+from spendfuse.wire.leases import FOREVER, Bounds, limit_in_force
+from spendfuse_collector.store.account_names import AccountName as AccountName
+from spendfuse_collector.store.account_names import Series as Series
+from spendfuse_collector.store.account_names import json_text
+from spendfuse_collector.store.account_names import name_account as name_account
+from spendfuse_collector.store.dialect import (
+    for_update,
+    is_among,
+    present_values,
+    upsert,
+    write_rows,
+)
 from spendfuse_collector.store.leases import LeaseRow, read_leases
 from spendfuse_collector.store.tables.budgets import accounts, leases, limits
-from spendfuse_collector.store.tables.ledger import STANDARD_LABELS, calls
 
 EXHAUSTED_PERCENT = 95  # once a call has been refused
 
@@ -51,45 +57,6 @@ _RECOUNT = (
     "DO UPDATE SET rule_limit = excluded.rule_limit, spent = CASE"
     " WHEN excluded.spent > accounts.spent THEN excluded.spent ELSE accounts.spent END"
 )
-_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
-
-
-@dataclass(frozen=True, eq=False)
-class Series:
-    """The accounts of one rule and measure."""
-
-    rule: Rule
-    measure: Measure
-    tag: str
-
-    @classmethod
-    def of(cls, rule: Rule, measure: Measure) -> Series:
-        return cls(rule, measure, account_tag(rule, measure))
-
-
-class AccountName(NamedTuple):
-    series: Series
-    key: Key
-    window: Bounds
-    id: int
-    limit_id: int  # the same in every window
-    key_json: str
-
-
-def name_account(series: Series, key: Key, window: Bounds) -> AccountName:
-    return AccountName(series, key, window, *_ids(series.rule.name, series.measure, key, window))
-
-
-@lru_cache(16_384)
-def _ids(rule: str, measure: Measure, key: Key, window: Bounds) -> tuple[int, int, str]:
-    key_json = _json([value for _, value in key])
-    name = f"{rule}\0{measure}\0{[label for label, _ in key]}\0{key_json}"
-    limit_id = _hash(name)
-    return limit_id if window == FOREVER else _hash(f"{name}{window}"), limit_id, key_json
-
-
-def _hash(text: str) -> int:
-    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), signed=True)
 
 
 @dataclass(slots=True, eq=False)
@@ -113,8 +80,9 @@ class AccountRow:
 
     @property
     def is_exhausted(self) -> bool:
-        if (limit := self.limit) is None:
-            return False
+        return (limit := self.limit) is not None and self.is_exhausted_under(limit)
+
+    def is_exhausted_under(self, limit: int) -> bool:
         percent = EXHAUSTED_PERCENT if self.refused_under == limit else 100
         return self.spent * 100 >= limit * percent
 
@@ -132,7 +100,7 @@ class Charge:
     used_at: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class AccountChange:
     """What one batch of spans did to one account."""
 
@@ -182,14 +150,17 @@ def _write(conn: Connection, charges: Sequence[Charge], on_conflict: str) -> dic
         return {}
     rows = write_rows(conn, accounts, _COLUMNS, _rows(charges), on_conflict, _STATE)
     found = {row[0]: AccountRow(*row) for row in rows}
+    # Most accounts have no limit of their own, and new ones have no leases.
     limit_ids = [charge.name.limit_id for charge in charges]
-    fixed: dict[int, int] = {}
-    for page in _pages(limit_ids):
-        fixed.update(conn.execute(select(limits).where(is_among(conn, limits.c.id, page))).all())
-    if fixed:
+    present = present_values(conn, [(limits.c.id, limit_ids), (leases.c.account_id, [*found])])
+    if present:
+        fixed: dict[int, int] = {}
+        for page in _pages([*present.intersection(limit_ids)]):
+            query = select(limits).where(is_among(conn, limits.c.id, page))
+            fixed.update(conn.execute(query).all())
         for charge in charges:
             found[charge.name.id].fixed_limit = fixed.get(charge.name.limit_id)
-    _add_leases(conn, found)
+        _add_leases(conn, {account_id: found[account_id] for account_id in present & found.keys()})
     return found
 
 
@@ -272,7 +243,8 @@ def _mentions(series: Series, search: str) -> ColumnElement[bool]:
     label, equals, value = search.partition("=")
     if search.casefold() in series.rule.name.casefold():
         return ~false()
-    text = _json(value)[:-1] if equals and label in series.rule.key_labels else _json(search)[1:-1]
+    by_label = equals and label in series.rule.key_labels
+    text = json_text(value)[:-1] if by_label else json_text(search)[1:-1]
     return accounts.c.key.icontains(text, autoescape=True)
 
 
@@ -283,43 +255,6 @@ def _find(conn: Connection, query: Select[*tuple[Any, ...]]) -> list[Found]:
     ]
     _add_leases(conn, {account.row.id: account.row for account in found})
     return found
-
-
-def ledger_totals(
-    conn: Connection,
-    key_labels: Sequence[str],
-    other_labels: Sequence[str],
-    since: int,
-    until: int | None,
-) -> Iterator[tuple[tuple[str, ...], dict[str, str], int, tuple[int, ...]]]:
-    """The ledger's sums by some labels: (group, labels, latest second, amounts).
-
-    Sums that have the same values of `key_labels` are in one group, and a group comes in one piece.
-    """
-    first = [name for name in STANDARD_LABELS if name in key_labels]
-    names = first + [name for name in STANDARD_LABELS if name in other_labels and name not in first]
-    by = [calls.c[name] for name in names]
-    has_others = not {*key_labels, *other_labels} <= set(STANDARD_LABELS)
-    if has_others:
-        by.append(calls.c.other_labels)
-    figures = (calls.c.nano_usd, calls.c.input_tokens, calls.c.output_tokens, calls.c.calls)
-    query = (
-        select(*by, func.max(calls.c.ended_ns), *map(func.sum, figures))
-        .where(calls.c.counted, calls.c.ended_ns >= since * NANOSECONDS)
-        .group_by(*by)
-        .having(func.count() > 0)
-        .order_by(*by[: len(first)])
-    )
-    if until is not None:
-        query = query.where(calls.c.ended_ns < until * NANOSECONDS)
-    blanks = ("",) * len(STANDARD_LABELS)
-    for row in conn.execute(query.execution_options(yield_per=5000)):
-        labels = {name: value for name, value in zip(names, row, strict=False) if value}
-        if has_others:
-            labels |= labels_from((*blanks, row[len(names)]))
-        ended_ns, cost, tokens_in, tokens_out, requests = map(int, row[len(by) :])
-        amounts = (cost, tokens_in + tokens_out, tokens_in, tokens_out, requests)
-        yield tuple(row[: len(first)]), labels, ended_ns // NANOSECONDS, amounts
 
 
 def forget_accounts(

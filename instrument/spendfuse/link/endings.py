@@ -9,7 +9,9 @@ import sys
 import threading
 from collections.abc import Callable
 from types import FrameType
-from typing import Protocol
+from typing import Any, Protocol
+
+import wrapt
 
 
 class Closable(Protocol):
@@ -29,14 +31,13 @@ _forking = threading.local()
 
 def watch(closable: Closable) -> None:
     _open.append(closable)
-    # Only in place of the default, which runs no exit handlers. Process 1 has no such default.
-    if (
-        threading.current_thread() is threading.main_thread()
-        and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
-        and os.getpid() != 1
-        and hasattr(signal, "pthread_sigmask")
-    ):
+    if not hasattr(signal, "pthread_sigmask"):
+        return
+    # The default for SIGTERM runs no exit handlers. A handler of the program's is left alone.
+    if threading.current_thread() is threading.main_thread() and _would_end_us(signal.SIGTERM):
         signal.signal(signal.SIGTERM, _on_sigterm)
+    elif not isinstance(signal.raise_signal, wrapt.FunctionWrapper):
+        wrapt.wrap_function_wrapper(signal, "raise_signal", _before_raising)
 
 
 def unwatch(closable: Closable) -> None:
@@ -54,6 +55,20 @@ def at_child_return(step: Callable[[], object]) -> None:
 def _close_all() -> None:
     for closable in list(_open):
         closable.close()
+
+
+def _would_end_us(number: int) -> bool:
+    # The kernel spares process 1 the default.
+    return (
+        number == signal.SIGTERM and signal.getsignal(number) is signal.SIG_DFL and os.getpid() != 1
+    )
+
+
+def _before_raising(wrapped: Any, _: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Having shut down, uvicorn puts the default back and raises the signal that it caught."""
+    if args and _would_end_us(args[0]):
+        _close_all()
+    return wrapped(*args, **kwargs)
 
 
 def _on_sigterm(number: int, frame: FrameType | None) -> None:

@@ -4,7 +4,6 @@ from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Table, Text, 
 
 from spendfuse_collector.store.schema import Name, Serial, metadata
 
-# Ids are hashes (see `AccountName`), so that no writer has to look one up.
 accounts = Table(
     "accounts",
     metadata,
