@@ -15,7 +15,7 @@ from spendfuse_collector.store.leases import LeaseRow
 
 QUEUE_SECONDS = 2.0  # a waiter that hasn't asked again for this long loses its place
 MIN_SHARES = 8
-RETRY_SECONDS = 0.01  # for the first in line; longer for each holder ahead
+RETRY_SECONDS = 0.01  # at first; longer as a wait goes on, and for each holder ahead
 LONGEST_RETRY_SECONDS = 0.5
 
 
@@ -95,8 +95,9 @@ def _take_report(
             return None
         row = LeaseRow(account.id, message.holder, report.number)
         account.leases.append(row)
-    row.seq, row.spent, row.kept = message.seq, report.spent, report.kept
-    row.ceiling = max(min(row.ceiling, report.ceiling), report.spent + report.kept + report.held)
+    row.seq, row.spent = message.seq, max(row.spent, report.spent)
+    row.kept = max(row.kept, report.kept)
+    row.ceiling = max(min(row.ceiling, report.ceiling), row.spent + row.kept + report.held)
     row.closed |= report.closing
     row.recalled, row.queued_amount = False, 0
     row.reported_at = row.heard_at = now
@@ -136,9 +137,15 @@ class _Claim:
     def enqueue(self, amount: int, since: float) -> None:
         if not self.row.queued_amount:
             self.row.queued_amount, self.row.queued_since = amount, since
-            ahead = sum(queued_since <= since for queued_since, _ in self.queue)
-            self.retry_seconds = min(RETRY_SECONDS * (1 + ahead), LONGEST_RETRY_SECONDS)
+            self.retry_seconds = self._pause_seconds(since)
         self.queue.append((since, amount))
+
+    def _pause_seconds(self, since: float) -> float:
+        ahead = sum(queued_since <= since for queued_since, _ in self.queue)
+        if not ahead and self.others_taken == self.others_spent:
+            return LONGEST_RETRY_SECONDS  # it waits for its own calls, and reports as each ends
+        pause_seconds = min(max(RETRY_SECONDS, (self.now - since) / 20), 10 * RETRY_SECONDS)
+        return min(pause_seconds * (1 + ahead), LONGEST_RETRY_SECONDS)
 
     def _spare(self, room: int) -> int:
         """Enough for its next calls, and headroom that would be little to lose with its holder."""

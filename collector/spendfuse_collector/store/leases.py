@@ -101,6 +101,9 @@ def hear_holder(
     if_later = (
         "DO UPDATE SET seq = excluded.seq, heard_at = excluded.heard_at, gone = excluded.gone,"
         " dropped_calls = excluded.dropped_calls WHERE excluded.seq > holders.seq"
+        # One that speaks long after its farewell was taken for dead by mistake.
+        f" OR (holders.seq = {FAREWELL_SEQ} AND excluded.seq < {FAREWELL_SEQ}"
+        f" AND excluded.heard_at > holders.heard_at + {SILENT_SECONDS})"
     )
     row = (holder, seq, now, gone, dropped_calls)
     return bool(write_rows(conn, holders, holders.c.keys(), [row], if_later, returning=["seq"]))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import re
 import shutil
 import time
@@ -22,6 +21,7 @@ from spendfuse.link.segments import (
     lock_folder,
     read_segment,
     segment_paths,
+    unlock_folder,
 )
 from spendfuse.link.spool import BATCH_SPANS
 from spendfuse.settings import Settings
@@ -98,7 +98,7 @@ def _orphans(root: Path) -> Generator[Path, None, None]:
             if folder.exists():  # else another has just delivered it
                 yield folder
         finally:
-            os.close(descriptor)
+            unlock_folder(descriptor)
 
 
 def _replay(folder: Path, courier: Courier, deadline: float) -> None:

@@ -90,6 +90,14 @@ def lock_folder(folder: Path) -> int:
     return descriptor
 
 
+def unlock_folder(descriptor: int) -> None:
+    """Closing alone would leave it locked by any child that was forked meanwhile."""
+    import fcntl
+
+    fcntl.flock(descriptor, fcntl.LOCK_UN)
+    os.close(descriptor)
+
+
 @cache
 def boot_id() -> bytes:
     """Empty where the system has none to give."""

@@ -97,3 +97,12 @@ def test_a_silent_holder_s_credit_counts_as_spent_until_released(start_collector
 def test_a_program_can_t_claim_a_limit_above_the_rules(start_collector, borrower):
     holder = borrower(start_collector(RULES), "a", COMPANY)
     assert holder.ask(150, limit=200) == [0]
+
+
+def test_a_holder_that_was_taken_for_dead_is_heard_again(start_collector, borrower, clock):
+    collector = start_collector(RULES)
+    collector.app.post("/v1/leases/farewell", json={"holder": "a"})
+    holder = borrower(collector, "a", COMPANY)
+    assert holder.ask(10) == []
+    clock.offset_seconds += 60
+    assert holder.ask(10)[0] >= 10
