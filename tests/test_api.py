@@ -32,7 +32,7 @@ async def test_budgets_nest_and_are_entered_again(guarded, provider):
     model, conversation = provider.chat(max_tokens=100), Budget(calls=3, name="conversation")
     async with conversation, Budget(calls=1):
         await model.ainvoke("hi")
-        with pytest.raises(BudgetExceeded, match="^Budget: 1 of 1 call spent"):
+        with pytest.raises(BudgetExceeded, match=r"^Budget: 1 of 1 call spent"):
             await model.ainvoke("hi")
     await model.ainvoke("outside")
     with conversation, conversation:
@@ -65,7 +65,7 @@ def test_report_by_stage(guarded, provider):
     assert list(report.stages) == ["draft", "review"]
     assert report.usd == provider.bill_usd == sum(stage.usd for stage in report.stages.values())
     assert report.tokens == provider.input_tokens + provider.output_tokens
-    assert str(report).splitlines()[1].split() == ["draft", "1", "0", "1,501", "$0.015"]
+    assert str(report).splitlines()[1].split() == ["draft", "1", "0", "1,501", "$0.0150"]
 
 
 @pytest.mark.parametrize("limit", [{"usd": -1}, {"usd": float("nan")}, {"tokens": 1.5}])
@@ -133,13 +133,13 @@ def test_a_refusal_says_everything_and_can_be_pickled(guarded, provider):
         rules: [{name: daily, per: [process, tenant], window: day, limit: {usd: 0.016}}]
     """)
     model = provider.chat(max_tokens=1500)
-    with time_machine.travel(datetime(2027, 1, 5, 12, tzinfo=UTC)) as clock:
-        with spendfuse.labels(tenant="acme"):
+    noon = datetime(2027, 1, 5, 12, tzinfo=UTC)
+    with time_machine.travel(noon) as clock, spendfuse.labels(tenant="acme"):
+        model.invoke("hi")
+        with pytest.raises(BudgetExceeded) as caught:
             model.invoke("hi")
-            with pytest.raises(BudgetExceeded) as caught:
-                model.invoke("hi")
-            clock.move_to(caught.value.retry_at)
-            model.invoke("a new day")
+        clock.move_to(caught.value.retry_at)
+        model.invoke("a new day")
     stop = pickle.loads(pickle.dumps(caught.value))
     assert str(stop) == (
         "daily (tenant=acme): $0.015 of $0.016 spent; "

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
 from typing import Any, Literal, Self
@@ -44,29 +43,46 @@ class ConfigurationError(Refusal):
     """Spendfuse is switched on but can't guard, so no model call is sent."""
 
 
-@dataclass(eq=False, repr=False)
 class BudgetExceeded(Refusal):
     """A rule or a `Budget` refused a call, or cut its reply short."""
 
-    message: str
-    cause: Cause = "exhausted"
-    rule: str | None = None
-    key: Mapping[str, str] = field(default_factory=dict)  # the account's labels
-    measure: str | None = None
-    limit: Decimal | int | float | None = None
-    spent: Decimal | int | float | None = None
-    partial: Any = None  # the reply so far: an AIMessage, or text from a completion model
-    retry_at: datetime | None = None
+    # Not a dataclass: LangGraph would store one whole in its checkpoints, reply and all.
+    def __init__(
+        self,
+        message: str,
+        cause: Cause = "exhausted",
+        *,
+        rule: str | None = None,
+        key: Mapping[str, str] | None = None,
+        measure: str | None = None,
+        limit: Decimal | int | float | None = None,
+        spent: Decimal | int | float | None = None,
+        retry_at: datetime | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.cause = cause
+        self.rule = rule
+        self.key = key or {}  # the account's labels
+        self.measure = measure
+        self.limit = limit
+        self.spent = spent
+        self.retry_at = retry_at
+        self.partial: Any = None  # the reply so far: an AIMessage, or a completion's text
 
-    def __post_init__(self) -> None:
-        self.args = (self.message,)
 
-
-@dataclass(eq=False, repr=False)
 class Killed(BudgetExceeded):
     """The kill switch stopped the call. Its reason is for operators, so not in the message."""
 
-    cause: Cause = "killed"
-    id: str = ""
-    match: Mapping[str, str | list[str]] = field(default_factory=dict)
-    reason: str = ""
+    def __init__(
+        self,
+        message: str,
+        *,
+        id: str = "",
+        match: Mapping[str, str | list[str]] | None = None,
+        reason: str = "",
+        retry_at: datetime | None = None,
+    ) -> None:
+        super().__init__(message, "killed", retry_at=retry_at)
+        self.id = id
+        self.match = match or {}
+        self.reason = reason

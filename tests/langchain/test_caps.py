@@ -299,7 +299,7 @@ def test_a_call_inside_its_own_stream_is_refused_instead_of_waiting(guarded, pro
     guarded(CAP % "process")
     provider.always(Reply(endless=True))
     model = provider.chat()
-    with pytest.raises(BudgetExceeded, match="can't end until this one.*output_tokens") as caught:
+    with pytest.raises(BudgetExceeded, match=r"can't end until this one.*output_tokens") as caught:
         for _ in model.stream("hi"):
             model.invoke("and meanwhile")
     assert caught.value.cause == "busy"
@@ -352,3 +352,27 @@ def test_a_wait_in_which_nothing_moves_ends(guarded, provider):
     with contextlib.closing(model.stream("hi")) as chunks, ThreadPoolExecutor() as pool:
         next(chunks)
         assert pool.submit(model.invoke, "hi").exception().cause == "busy"
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+async def test_a_stream_that_a_failed_sibling_left_unread_frees_its_money(
+    guarded, provider, is_async
+):
+    guarded(CAP % "run")
+    provider.script(Reply(endless=True, chunk_seconds=0.05))
+    provider.always(Reply(tokens=10))
+    model = provider.chat()
+
+    def fail(_):
+        provider.wait_for_requests(1)
+        raise ValueError("a sibling's bug")
+
+    def reader(step):
+        async def aread(value):
+            return await drain(step.astream(value))
+
+        return RunnableLambda(lambda value: list(step.stream(value)), aread)
+
+    chain = reader(RunnableParallel(a=model, b=fail)).with_fallbacks([model])
+    assert (await chain.ainvoke("hi") if is_async else chain.invoke("hi")).text
+    assert provider.requests[0].closed_at

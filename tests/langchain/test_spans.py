@@ -264,7 +264,8 @@ async def test_a_stream_that_is_left_is_closed_and_estimated(guarded, provider, 
 
         task = asyncio.create_task(read())
         await arrived.wait()
-        task.cancel()
+        while task.cancel():  # Python 3.11's wait_for, in OpenAI's client, can swallow one
+            await asyncio.wait([task], timeout=0.1)
     else:
         cycle = [model.stream("hi")]
         next(cycle[0])

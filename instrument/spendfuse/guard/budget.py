@@ -13,7 +13,7 @@ from typing import ClassVar, Self
 from spendfuse.guard.calls import Call
 from spendfuse.guard.plans import Terms
 from spendfuse.guard.scope import Tally, close_scope, current, open_scope
-from spendfuse.rules.measures import NANO_PER_USD, Measure, format_amount, parse_amount, usd_text
+from spendfuse.rules.measures import Measure, parse_amount, usd_text
 from spendfuse.rules.model import Rule
 
 _NO_STAGE = "(none)"
@@ -38,7 +38,7 @@ class Report:
     def __str__(self) -> str:
         rows = [("stage", "calls", "refused", "tokens", "cost")]
         for name, part in (*self.stages.items(), ("total", self)):
-            cost = format_amount("usd", int(part.usd * NANO_PER_USD))
+            cost = f"${part.usd:,.4f}"
             cost += f" + {part.unpriced} unpriced" if part.unpriced else ""
             rows.append((name, f"{part.calls:,}", f"{part.refused:,}", f"{part.tokens:,}", cost))
         first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))

@@ -10,12 +10,11 @@ Nothing in it waits, so it can be driven on a made-up clock with no threads:
 
 from __future__ import annotations
 
-import math
 import os
 import threading
 import time
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Protocol
 
 from spendfuse.errors import BudgetExceeded
@@ -83,7 +82,9 @@ class Guard:
             }
             for ticket, kill in hit.items():
                 ticket.run.latch = ticket.run.latch or refusals.killed(kill)
-        _interrupt((ticket, refusals.killed(kill)) for ticket, kill in hit.items())
+        for ticket, kill in hit.items():
+            if interrupt := ticket.interrupt:
+                interrupt(refusals.killed(kill))
         if self.on_kills is not None:
             self.on_kills(kills)
 
@@ -238,8 +239,8 @@ class Guard:
         if "seconds" in ticket.plan.per_call:
             claim = ticket.plan.per_call["seconds"][0]
             runaways.set_deadline(ticket, claim, ticket.run, self.clock.monotonic())
-        if ticket.deadline < self.watchdog.next_look and ticket.interrupt is not None:
-            self.watchdog.look_at(ticket.deadline)
+        if ticket.interrupt is not None:
+            self.watchdog.watch(ticket)
         return True
 
     def _note_price(self, demand: Demand) -> None:
@@ -280,15 +281,6 @@ class Guard:
                 return refusals.busy(claim, account, waits_on_itself=False)
         return None
 
-    def _expire(self) -> float:
-        with self.lock:
-            now = self.clock.monotonic()
-            overdue = [(t, runaways.expire(t, now)) for t in self.flights if t.deadline <= now]
-            upcoming = (ticket.deadline for ticket in self.flights if ticket.deadline > now)
-            self.watchdog.next_look = next_look = min(upcoming, default=math.inf)
-        _interrupt(overdue)
-        return next_look
-
     def _replan(self) -> None:
         self._version += 1
         self._plans = {}
@@ -296,7 +288,6 @@ class Guard:
 
     def _begin_process(self) -> None:
         self.lock = threading.RLock()
-        self.watchdog = Watchdog(self._expire)
         self._lines = Lines()
         self._books = Books(lambda: self.clock.time())
         # After a fork, the parent's calls in flight will never be heard of here.
@@ -306,12 +297,7 @@ class Guard:
                     account.settle(held, 0, held)
             ticket.holds = ()
         self.flights = {}
-
-
-def _interrupt(stops: Iterable[tuple[Ticket, BudgetExceeded]]) -> None:
-    for ticket, stop in stops:
-        if interrupt := ticket.interrupt:
-            interrupt(stop)
+        self.watchdog = Watchdog(self.lock, self.flights)
 
 
 def _begin_child() -> None:

@@ -78,6 +78,10 @@ def busy(claim: Claim, account: Account, *, waits_on_itself: bool) -> BudgetExce
     return _refusal("busy", claim, standing._replace(resets_at=None), text)
 
 
+def orphaned() -> BudgetExceeded:
+    return BudgetExceeded("the stream was closed: its run had failed, and nobody read it", "busy")
+
+
 def offline(claim: Claim, account: Account) -> BudgetExceeded:
     text = (
         "the collector can't be reached, and the credit in hand doesn't cover this call. "

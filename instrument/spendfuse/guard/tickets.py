@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from spendfuse.errors import BudgetExceeded
 from spendfuse.guard.accounts import Account
@@ -16,8 +16,16 @@ from spendfuse.guard.scope import Branch, Run, Tally
 if TYPE_CHECKING:
     from spendfuse.guard.budget import Budget
 
-# Who began each step on the way to a call, innermost first: (thread or task, the steps outside).
-Lineage = tuple[int, Any] | None
+
+class Step:
+    """One of the nested steps of a run that lead to a call."""
+
+    __slots__ = ("failed", "outer", "owner")
+
+    def __init__(self, owner: int, outer: Step | None) -> None:
+        self.owner = owner  # the thread or task that began it
+        self.outer = outer
+        self.failed = False
 
 
 class Ticket:
@@ -55,11 +63,14 @@ class Ticket:
     # To tell when a call would wait on itself.
     thread = 0
     is_async = False
-    lineage: Lineage = None
+    step: Step | None = None
     paused_at = 0  # how far a stream has come, while its reader has the turn; else 0
 
     # Set by the caller: breaks off the request in flight. Called from any thread.
     interrupt: Callable[[BudgetExceeded], object] | None = None
+    # For a stream: ends it as if its reader had left.
+    abandon: Callable[[], object] | None = None
+    last_seen_at = 0  # `paused_at`, when the watchdog last looked
 
     def __init__(
         self, plan: Plan, run: Run, demand: Demand | None, budgets: Sequence[Budget] = ()
@@ -76,6 +87,17 @@ class Ticket:
     @property
     def decided(self) -> bool:
         return self.granted or self.stop is not None
+
+    def steps(self) -> list[Step]:
+        steps, step = [], self.step
+        while step is not None:
+            steps.append(step)
+            step = step.outer
+        return steps
+
+    def is_orphan(self) -> bool:
+        """Whether it is a stream beneath a failed step, which may never be read again."""
+        return self.abandon is not None and any(step.failed for step in self.steps())
 
     def terms(self) -> list[tuple[Terms, Tally]]:
         """Every set of limits that binds it, with where their local totals are kept."""

@@ -9,7 +9,7 @@ import threading
 from spendfuse import faults
 from spendfuse.guard import refusals
 from spendfuse.guard.guard import Guard
-from spendfuse.guard.tickets import Lineage, Ticket
+from spendfuse.guard.tickets import Ticket
 
 _TICK_SECONDS = 0.2
 
@@ -68,7 +68,7 @@ class _Wait:
             self._paused = {
                 flight: flight.paused_at
                 for flight in guard.flights
-                if flight.paused_at and _same_reader(ticket, flight)
+                if flight.paused_at and not flight.is_orphan() and _same_reader(ticket, flight)
             }
         if not ticket.is_async and asyncio._get_running_loop() is not None:
             # This wait blocks an event loop, and with it the loop's calls, in flight or in line.
@@ -115,16 +115,7 @@ class _Wait:
 
 def _same_reader(ticket: Ticket, stream: Ticket) -> bool:
     """Whether the thread or task that reads the stream is the one that is making the call."""
-    ours, theirs = _steps(ticket.lineage), _steps(stream.lineage)
+    ours, theirs = set(ticket.steps()), set(stream.steps())
     # Steps that both lie in say nothing: parallel branches share those too.
-    readers = {owner for step, owner in theirs.items() if step not in ours}
-    callers = {owner for step, owner in ours.items() if step not in theirs}
-    return not readers.isdisjoint(callers | {ticket.thread})
-
-
-def _steps(lineage: Lineage) -> dict[int, int]:
-    steps = {}
-    while lineage is not None:
-        steps[id(lineage)] = lineage[0]
-        lineage = lineage[1]
-    return steps
+    readers = {step.owner for step in theirs - ours}
+    return not readers.isdisjoint({step.owner for step in ours - theirs} | {ticket.thread})

@@ -1,15 +1,23 @@
-"""The guard's one thread: it ends calls at their deadlines, even while they are stalled."""
+"""The guard's one thread: it ends calls at their deadlines, and streams that nobody reads."""
 
 from __future__ import annotations
 
+import functools
 import gc
 import math
 import queue
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager
 
 from spendfuse import faults
+from spendfuse.guard import runaways
+from spendfuse.guard.tickets import Ticket
+
+# When one branch of a parallel stream fails, LangChain stops reading the others without closing
+# them. They would bill, and hold money, until the garbage collector came by.
+_ORPHAN_SECONDS = 0.25
 
 _collecting_thread: int | None = None
 
@@ -20,24 +28,30 @@ def _note_collection(phase: str, _info: object) -> None:
 
 
 class Watchdog:
-    def __init__(self, expire: Callable[[], float]) -> None:
-        """`expire` ends what is overdue, and returns the next deadline on the monotonic clock."""
-        self._expire = expire
+    def __init__(self, lock: AbstractContextManager[object], flights: Collection[Ticket]) -> None:
+        self._lock = lock
+        self._flights = flights
         self._jobs: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._started = threading.Lock()
-        self.next_look = math.inf  # written under the guard's lock
+        self._next_look = math.inf
 
     def start(self) -> None:
         if self._started.acquire(blocking=False):
             if _note_collection not in gc.callbacks:
                 gc.callbacks.append(_note_collection)
-            threading.Thread(target=self._watch, name="spendfuse-watchdog", daemon=True).start()
+            threading.Thread(target=self._run, name="spendfuse-watchdog", daemon=True).start()
 
-    def look_at(self, deadline: float) -> None:
-        if deadline < self.next_look:
-            self.next_look = deadline
-            self.start()
-            self._jobs.put(None)
+    def watch(self, ticket: Ticket) -> None:
+        """The ticket has been granted. Call it holding the guard's lock."""
+        if ticket.deadline < self._next_look:
+            self._look_at(ticket.deadline)
+        if ticket.is_orphan():
+            self.look_for_orphans()
+
+    def look_for_orphans(self) -> None:
+        if self._flights:
+            with self._lock:
+                self._look_at(time.monotonic() + _ORPHAN_SECONDS)
 
     def outside_collection(self, job: Callable[[], object]) -> None:
         """Run the job now, unless the garbage collector is calling: it may strike inside a lock."""
@@ -46,15 +60,39 @@ class Watchdog:
         else:
             job()
 
-    def _watch(self) -> None:
+    def _look_at(self, when: float) -> None:
+        if when < self._next_look:
+            self._next_look = when
+            self.start()
+            self._jobs.put(None)
+
+    def _run(self) -> None:
         while True:
             try:
-                wait_seconds = min(max(self._expire() - time.monotonic(), 0), 3600)
-                if job := self._jobs.get(timeout=wait_seconds):
+                wait_seconds = self._next_look - time.monotonic()
+                if wait_seconds <= 0:
+                    self._look()
+                elif job := self._jobs.get(timeout=min(wait_seconds, 3600)):
                     job()
                     del job
             except queue.Empty:
                 pass
             except Exception:
                 faults.report("watching deadlines")
-                time.sleep(1)
+
+    def _look(self) -> None:
+        endings: list[Callable[[], object]] = []
+        with self._lock:
+            now, self._next_look = time.monotonic(), math.inf
+            for ticket in list(self._flights):
+                if ticket.deadline > now:
+                    self._next_look = min(self._next_look, ticket.deadline)
+                elif interrupt := ticket.interrupt:
+                    endings.append(functools.partial(interrupt, runaways.expire(ticket, now)))
+                if (abandon := ticket.abandon) and ticket.is_orphan():
+                    if ticket.paused_at and ticket.paused_at == ticket.last_seen_at:
+                        endings.append(abandon)
+                    ticket.last_seen_at = ticket.paused_at
+                    self._next_look = min(self._next_look, now + _ORPHAN_SECONDS)
+        for end in endings:
+            end()

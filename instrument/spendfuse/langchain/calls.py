@@ -69,7 +69,7 @@ class ModelCall:
         self._demand = billing.demand_of(self._book, self._client, plan.operation, prompt, kwargs)
         place, _, scope = request.site
         self.ticket = ticket = Ticket(plan, place.run, self._demand, scope.budgets)
-        ticket.branches, ticket.lineage = place.branches + scope.branches, place.lineage
+        ticket.branches, ticket.step = place.branches + scope.branches, place.step
         place.run.labels = request.site.labels
         self.record = program.new_call(plan, place.run)
         self.record.output_limit = self._client.output_limit
@@ -156,8 +156,11 @@ class ModelCall:
         if (stop := self._end(reply, error)) and stop is not error:
             raise stop from None
 
-    def abandoned(self, reply: Reply, error: GeneratorExit) -> None:
-        self._end(reply, error)
+    def abandoned(self, reply: Reply) -> None:
+        """A stream's reader has left. Should it come back after all, it gets an error."""
+        if not self.ended:
+            self.interruption.interrupt(refusals.orphaned())
+            self._end(reply, GeneratorExit())
 
     @property
     def replies(self) -> int:
@@ -181,13 +184,6 @@ class ModelCall:
             limited = with_output_limit(self.model, self.kwargs, ticket.output_limit)
             if limited is not None:
                 self.model, self.kwargs = limited
-            elif ticket.limited_on is not None:
-                name = type(self.model).__name__
-                faults.warn_once(
-                    ("no limit", name),
-                    f"{name} has no output limit that Spendfuse knows how to set, so one reply "
-                    "of it may pass a limit, unless it is streamed",
-                )
         if (fleet := self.program.guard.fleet) is not None:
             record.holds = holds = [(account, held) for _, account, held in ticket.holds]
             record.leases = [lease for account, _ in holds if (lease := account.lease_name())]
@@ -215,10 +211,10 @@ class ModelCall:
         self.ticket.retrying = True
 
     def _end(self, reply: Reply, error: BaseException | None) -> BudgetExceeded | None:
-        if self.ended:
-            return None
-        self.ended = True
         stop = error.refusal if isinstance(error, Stopped) else None
+        if self.ended:
+            return stop
+        self.ended = True
         if error is not None and self._sent_at is None and isinstance(error, BudgetExceeded):
             stop = error
         try:
@@ -226,7 +222,7 @@ class ModelCall:
                 stop = self._conclude(reply, error, stop)
             finally:
                 # Whatever went wrong above, nothing stays held and nothing stays open.
-                self.ticket.interrupt = None
+                self.ticket.interrupt = self.ticket.abandon = None
                 if self.ticket.holds or not self.ticket.granted:
                     self.program.guard.leave(self.ticket)
                 self.exchange.close()
@@ -319,8 +315,19 @@ class ModelCall:
 
     def _settle(self, bill: Bill, unknown: bool) -> None:
         self._sent_at = None
+        if bill.usage and bill.usage.output_tokens > self.ticket.output_limit * self.replies:
+            self._warn_of_overrun()
         self.bill = bill if self.bill is NO_BILL else self.bill.plus(bill)
         self.program.guard.settle(self.ticket, bill.amounts(1), unknown=unknown)
+
+    def _warn_of_overrun(self) -> None:
+        if self.ticket.limited_by is not None and not self.interruption.is_stream:
+            model = self.record.labels["model"]
+            faults.warn_once(
+                ("overrun", model),
+                f"{model} wrote more than a limit allowed: its server ignores output limits, or "
+                "its client has none. Only a streamed reply of it can be cut",
+            )
 
     def _cut_at_our_limit(self, reading: Reading) -> BudgetExceeded | None:
         limit = self.ticket.output_limit

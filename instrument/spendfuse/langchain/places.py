@@ -10,7 +10,7 @@ from uuid import UUID
 from weakref import WeakKeyDictionary
 
 from spendfuse.guard.scope import NO_SCOPE, Branch, Run, Scope, current
-from spendfuse.guard.tickets import Lineage, Ticket
+from spendfuse.guard.tickets import Step, Ticket
 from spendfuse.langchain.labels import label_text, read_labels
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ class Place:
     agent: str | None = None
     attempt = 1
     branches: tuple[Branch, ...] = ()
-    lineage: Lineage = None
+    step: Step | None = None
     labels: Mapping[str, str] = {}  # of the run's root, for steps that lose its metadata
     scope = NO_SCOPE  # for a generator whose steps each get a new context
     is_step = False  # False: only the run is known, and whatever starts here is its root
@@ -63,7 +63,7 @@ class Place:
         """A step below this one, begun by a thread or task."""
         child = Place.__new__(Place)
         fields = child.__dict__ = self.__dict__.copy()
-        fields["is_step"], fields["lineage"] = True, (owner, self.lineage)
+        fields["is_step"], fields["step"] = True, Step(owner, self.step)
         if (scope := current.get()) is not NO_SCOPE:
             fields["scope"] = scope
         # These tags are on the direct child only.

@@ -92,6 +92,8 @@ def _astarting(kind: str, step: Function) -> Wrapping:
 def _ending(*, failed: bool) -> Wrapping:
     def wrapping(original: Function) -> Function:
         def end(run_manager: Any, *args: Any, **kwargs: Any) -> Any:
+            if failed:
+                _note_failure(run_manager)
             if "spendfuse_ending" in run_manager.__dict__:
                 _end(run_manager, (args[0] if args else kwargs.get("error")) if failed else None)
             return original(run_manager, *args, **kwargs)
@@ -195,6 +197,15 @@ def _start_span(
     attributes[names.RUN_ID] = place.run.id
     place.in_workflow = True
     place.span = program.spans.start_step(operation, name, place.span, attributes)
+
+
+@faults.contained("noting a failed step")
+def _note_failure(run_manager: Any) -> None:
+    place = recall(run_manager.run_id)
+    if runtime.active is not None and place is not None and place.step is not None:
+        place.step.failed = True
+        watchdog = runtime.active.guard.watchdog
+        watchdog.outside_collection(watchdog.look_for_orphans)
 
 
 @faults.contained("ending a step")

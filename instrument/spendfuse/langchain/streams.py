@@ -50,9 +50,8 @@ def relay(call: ModelCall, original: Function, args: tuple[Any, ...]) -> Iterato
                     chunk = next(chunks, _END)
             else:
                 chunk = next(chunks, _END)
-    except GeneratorExit as left:
-        ending = functools.partial(call.abandoned, reply, left.with_traceback(None))
-        call.program.guard.watchdog.outside_collection(ending)
+    except GeneratorExit:
+        call.program.guard.watchdog.outside_collection(functools.partial(call.abandoned, reply))
         raise
     except BaseException as error:
         call.failed(reply, interruption.explain(error))
@@ -107,9 +106,8 @@ async def arelay(call: ModelCall, original: Function, args: tuple[Any, ...]) -> 
             except StopAsyncIteration:
                 chunk = _END
             interruption.task = None
-    except GeneratorExit as left:
-        ending = functools.partial(call.abandoned, reply, left.with_traceback(None))
-        call.program.guard.watchdog.outside_collection(ending)
+    except GeneratorExit:
+        call.program.guard.watchdog.outside_collection(functools.partial(call.abandoned, reply))
         raise
     except BaseException as error:
         call.failed(reply, interruption.explain(error))
@@ -124,7 +122,9 @@ async def arelay(call: ModelCall, original: Function, args: tuple[Any, ...]) -> 
 def _begin(call: ModelCall) -> StreamedReply:
     call.interruption.is_stream = True
     call.program.guard.watchdog.start()  # it settles streams that the garbage collector finds
-    return StreamedReply()
+    reply = StreamedReply()
+    call.ticket.abandon = functools.partial(call.abandoned, reply)
+    return reply
 
 
 def _watch_size(call: ModelCall) -> None:
