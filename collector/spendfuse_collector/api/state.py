@@ -1,6 +1,7 @@
 """The long poll on which programs get their rules, kills and recalls, and the rules' status."""
 
 import asyncio
+import contextlib
 from typing import Annotated, Any
 
 from fastapi import APIRouter, HTTPException, Query, Request, Response
@@ -69,18 +70,18 @@ async def show_rules(collector: CollectorDep, _: Read) -> RulesStatus:
 
 async def _still_there_after_waiting(request: Request, feed: Feed) -> bool:
     change = feed.next_change()
-    hung_up = asyncio.create_task(_hang_up(request))
-    hung_up.add_done_callback(lambda _: change.done() or change.set_result(None))
+
+    async def notice_hang_up() -> None:
+        while (await request.receive())["type"] != "http.disconnect":
+            pass
+        if not change.done():
+            change.set_result(None)
+
+    watching = asyncio.create_task(notice_hang_up())
     try:
-        async with asyncio.timeout(HOLD_SECONDS):
-            await change
-    except TimeoutError:
-        pass
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(HOLD_SECONDS):
+                await change
+        return not watching.done()
     finally:
-        still_there = hung_up.cancel()
-    return still_there
-
-
-async def _hang_up(request: Request) -> None:
-    while (await request.receive())["type"] != "http.disconnect":
-        pass
+        watching.cancel()

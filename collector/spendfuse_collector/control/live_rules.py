@@ -45,8 +45,20 @@ _Stamp = tuple[int, int, int, int] | None
 
 
 def stored_rules(conn: Connection) -> RuleSet:
-    """The rules that a collector last put in force, without receivers."""
-    newest = next(reversed(read_rule_sets(conn).values()), None)
+    """The rules of a running `serve`, else those last put in force. Without receivers."""
+    sets = read_rule_sets(conn)
+    served = sets.get("serve")
+    if served and not served.stopped and _is_held(served, now_epoch_seconds(conn)):
+        return RuleSet.from_wire(served.rules)
+    return _newest(sets)
+
+
+def _is_held(stored: StoredRules, now: float) -> bool:
+    return now - stored.seen_at < ABANDONED_SECONDS
+
+
+def _newest(sets: dict[Command, StoredRules]) -> RuleSet:
+    newest = next(reversed(sets.values()), None)
     return RuleSet.from_wire(newest.rules) if newest else RuleSet()
 
 
@@ -66,12 +78,11 @@ def offer(conn: Connection, command: Command, rules: RuleSet, occasion: Occasion
     current = sets.get(command)
     changed = current is None or current.digest != digest
     if current and changed and command == "serve" and occasion != "edit":
-        held = now - current.seen_at < ABANDONED_SECONDS
         starts_alone = occasion == "start" and current.stopped
-        if held and digest in current.replaced and not starts_alone:
+        if _is_held(current, now) and digest in current.replaced and not starts_alone:
             return Outcome(in_force=False)
     # Accounts were last kept by the newest set, whichever command brought it.
-    previous = stored_rules(conn)
+    previous = _newest(sets)
     adopt(conn, previous, rules)
     replaced = current.replaced if current else []
     if current and changed:

@@ -31,7 +31,7 @@ def connect(settings: Settings) -> httpx2.Client:
         base_url=settings.url,
         auth=authorize,
         # HTTP_PROXY is for the outside: a proxy can't reach this machine's loopback.
-        trust_env=url.hostname not in ("127.0.0.1", "::1", "localhost"),
+        trust_env=url.scheme == "https" or url.hostname not in ("127.0.0.1", "::1", "localhost"),
         # Loading the system's certificates is slow, and plain HTTP has no use for them.
         verify=url.scheme == "https" or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
     )

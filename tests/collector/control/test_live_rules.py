@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from spendfuse.rules.loader import parse_rules
 from spendfuse_collector.control import jobs, live_rules
 from spendfuse_collector.store.rule_sets import read_rule_sets
 from tests.support.collector import wait_until
@@ -104,3 +105,13 @@ def test_a_rollback_takes_effect_once_the_last_new_replica_has_gone(start_collec
     monkeypatch.setattr(live_rules, "ABANDONED_SECONDS", 0.3)
 
     wait_until(lambda: names(old) == ["old"])
+
+
+def test_a_run_on_the_same_database_takes_no_rules_from_a_running_collector(start_collector):
+    collector = start_collector(rules("served"))
+
+    collector.db_write(live_rules.offer, "run", parse_rules(rules("tried")), "start")
+    collector.run(jobs.refresh(collector.collector))
+
+    assert names(collector) == ["served"]
+    assert collector.db_read(live_rules.stored_rules).rules[0].name == "served"
