@@ -129,8 +129,10 @@ def upgrade() -> None:
         sa.Column("action", sa.Text(), nullable=True),
         sa.Column("cause", sa.Text(), nullable=True),
         sa.Column("shape", sa.Text(), nullable=True),
+        sa.Column("from_sdk", sa.Boolean(), nullable=False),
         sa.Column("response_key", sa.BigInteger(), nullable=True),
         sa.Column("family_key", sa.BigInteger(), nullable=True),
+        sa.Column("nesting_key", sa.BigInteger(), nullable=True),
         sa.PrimaryKeyConstraint("ended_ns", "trace_id", "span_id", name=op.f("calls_pkey")),
     )
     op.create_index(
@@ -140,6 +142,14 @@ def upgrade() -> None:
         unique=False,
         postgresql_where=sa.text("family_key IS NOT NULL"),
         sqlite_where=sa.text("family_key IS NOT NULL"),
+    )
+    op.create_index(
+        "calls_nesting_key_idx",
+        "calls",
+        ["nesting_key"],
+        unique=False,
+        postgresql_where=sa.text("nesting_key IS NOT NULL"),
+        sqlite_where=sa.text("nesting_key IS NOT NULL"),
     )
     op.create_index(
         "calls_response_key_idx",
