@@ -35,7 +35,7 @@ SCENARIOS = {
 CONTENDERS = {
     "no_guard": ("No guard", None, ""),
     "call_limit": ("LangChain's `ModelCallLimitMiddleware`, 6 calls", None, "some"),
-    "agentguard": ("{}, shared store", "agentguard47", "some"),
+    "agentguard": ("{}", "agentguard47", "some"),
     "floe_callback": ("{}, callback", "floe-guard", "some"),
     "floe_wired": ("{}, wired around each call", "floe-guard", "every call"),
     "spendfuse": ("Spendfuse", None, "none"),
@@ -67,7 +67,7 @@ def bill(python, guard, shape, processes, reply):
             crashed = sum(program.wait() != 0 for program in programs)
             if crashed:
                 output.seek(0)
-                print(output.read()[-2000:], file=sys.stderr)
+                print(f"{guard}, {shape}:", *output.readlines()[-1:], file=sys.stderr)
         provider.wait_until_idle()
         return f"{provider.bill_usd:.3f}" + (" (crashes)" if crashed else "")
 
@@ -87,7 +87,7 @@ def main():
     peers_option(parser)
     options = parser.parse_args()
     headings = ["Dollars billed", *SCENARIOS, "Code changes"]
-    print_table(headings, rows(options.only or CONTENDERS, options.peers))
+    print_table(headings, list(rows(options.only or CONTENDERS, options.peers)))
 
 
 if __name__ == "__main__":

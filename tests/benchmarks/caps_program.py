@@ -2,7 +2,7 @@
 
     python -m tests.benchmarks.caps_program GUARD SHAPE PROVIDER_URL SHARED_FOLDER
 
-Each guard is set up in the strongest way that it offers, with a shared store where it has one.
+A guard that can share this budget between processes is given its shared store.
 """
 
 import contextlib
@@ -56,13 +56,11 @@ def call_limit(model, folder, shape):
 
 
 def agentguard(model, folder, shape):
-    from agentguard import BudgetExceeded, BudgetGuard, JsonlFileSink, Tracer, patch_openai
-    from agentguard.state import JsonFileStateStore
+    import agentguard
 
-    store = JsonFileStateStore(f"{folder}/budget.json")
-    guard = BudgetGuard(max_cost_usd=CAP_USD, store=store, key="cap", period="day")
-    patch_openai(Tracer(sink=JsonlFileSink(f"{folder}/{os.getpid()}.jsonl")), budget_guard=guard)
-    return plain(model, BudgetExceeded)
+    # With its shared store it holds $150 a million output tokens, so this cap admits no call.
+    agentguard.init(budget_usd=CAP_USD, local_only=True, trace_file=f"{os.getpid()}.jsonl")
+    return plain(model, (agentguard.BudgetExceeded, agentguard.LoopDetected))
 
 
 def _floe_guard(folder, shape):

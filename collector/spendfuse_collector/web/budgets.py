@@ -7,7 +7,7 @@ from urllib.parse import quote
 from fastapi import Form, HTTPException, Query, Response
 
 from spendfuse.rules.matching import matches
-from spendfuse.rules.measures import Measure, json_amount, parse_amount
+from spendfuse.rules.measures import Measure, format_amount, parse_amount
 from spendfuse.rules.wording import describe_rule
 from spendfuse_collector.budgets.limits import raise_limit
 from spendfuse_collector.budgets.listing import BudgetRow, find_budget, list_budgets
@@ -52,8 +52,8 @@ async def budgets(
 @router.get("/raise/{rule}/{measure}")
 async def ask_to_raise(page: AdminPage, rule: str, measure: Measure) -> Response:
     account = await _account(page, rule, measure)
-    doubled = json_amount(measure, 2 * account.limit) if account.limit else ""
-    return await _confirmation(page, account, str(doubled), "", "")
+    doubled = format_amount(measure, 2 * account.limit) if account.limit else ""
+    return await _confirmation(page, account, doubled, "", "")
 
 
 @router.post("/raise/{rule}/{measure}")

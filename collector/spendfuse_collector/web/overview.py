@@ -1,6 +1,6 @@
 """The overview: spend over time, the month's forecast, and who spends most."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import cache
 from typing import Any
@@ -19,11 +19,11 @@ from spendfuse_collector.web.selection import Selection, select
 
 router = page_router()
 
-_RANKED_LABELS = ("tenant", "model", "stage")
+_PEOPLE = ("tenant", "user", "session")
 
 
 @router.get("/")
-async def overview(page: ReadPage, by: str = "model") -> Response:
+async def overview(page: ReadPage, by: str = "") -> Response:
     context = await page.db.read(_read, page, by)
     if context is None:
         address = page.rules.public_url or str(page.request.base_url).rstrip("/")
@@ -34,9 +34,11 @@ async def overview(page: ReadPage, by: str = "model") -> Response:
 def _read(conn: Connection, page: Page, by: str) -> dict[str, Any] | None:
     """None while the ledger is empty."""
     rules, selection = page.rules, select(conn, page)
+    period, where = selection.period, selection.filters
+    ranked = _ranked_labels(where)
+    by = by or ("model" if "model" in ranked else "session")
     if by not in selection.labels:
         raise HTTPException(400, unknown("label", by, selection.labels))
-    period, where = selection.period, selection.filters
     steps = spend(conn, rules, [period.step], *period.bounds, where=where)
     if not steps and not any(total(conn, rules)):
         return None
@@ -51,11 +53,18 @@ def _read(conn: Connection, page: Page, by: str) -> dict[str, Any] | None:
         "totals": figures.add_up(row.totals for row in steps),
         "earlier": _earlier_totals(conn, page, selection),
         "chart": _chart(conn, page, selection, by, dearest(by), steps),
-        "rankings": {label: dearest(label) for label in _RANKED_LABELS},
+        "rankings": {label: dearest(label) for label in ranked},
         "forecast": forecast_month(conn, rules, where, page.now),
         "monthly_limit": None if where else monthly_limit_nano_usd(conn, rules),
         "gaps": ledger_gaps(conn, period.since.timestamp()),
     }
+
+
+def _ranked_labels(filters: Mapping[str, str]) -> tuple[str, ...]:
+    # No rollup has a user's models or stages: ranking them would read every call in the range.
+    if "user" in filters or "session" in filters:
+        return _PEOPLE
+    return ("user" if filters.keys() == {"tenant"} else "tenant", "model", "stage")
 
 
 def _earlier_totals(conn: Connection, page: Page, selection: Selection) -> Totals:

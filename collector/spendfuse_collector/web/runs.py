@@ -29,7 +29,7 @@ async def runs(page: ReadPage, number: PageNumber = 1) -> Response:
 
 
 def _read(conn: Connection, page: Page, paging: Paging) -> dict[str, Any]:
-    selection = select(conn, page)
+    selection = select(conn, page, of_runs=True)
     bounds, where = selection.period.bounds, selection.filters
     bins = cost_distribution(conn, *bounds, where=where)
     found = dearest_runs(conn, *bounds, where=where, limit=paging.limit, offset=paging.offset)

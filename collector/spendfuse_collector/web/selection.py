@@ -12,6 +12,8 @@ from spendfuse.rules.model import RuleSet
 from spendfuse.rules.problems import unknown
 from spendfuse.rules.windows import Window, window_bounds
 from spendfuse_collector.reports.spend import label_names, total
+from spendfuse_collector.store.tables.ledger import RUN_LABEL_COLUMNS
+from spendfuse_collector.store.totals import label_column
 from spendfuse_collector.web import figures
 from spendfuse_collector.web.pages import Page, ReadPage, local_address, page_router, redirect, url
 
@@ -57,12 +59,16 @@ class Period:
 class Selection:
     period: Period
     filters: dict[str, str]
-    labels: list[str]  # all that are known
+    labels: list[str]  # those that the page knows
     ranges = RANGES
 
     @property
     def filterable(self) -> list[str]:
         return [label for label in self.labels if label not in _OWN_PARAMETERS]
+
+    @property
+    def fits_runs(self) -> bool:
+        return all(map(_is_of_runs, self.filters))
 
     @property
     def parameters(self) -> dict[str, object]:
@@ -80,15 +86,20 @@ async def add_filter(_: ReadPage, address: str, label: str, value: str = "") -> 
     return redirect(url(path, parameters | {label: value.strip()}))
 
 
-def select(conn: Connection, page: Page) -> Selection:
+def select(conn: Connection, page: Page, *, of_runs: bool = False) -> Selection:
     query = page.request.query_params
-    labels = label_names(conn, page.rules)
+    labels = [name for name in label_names(conn, page.rules) if not of_runs or _is_of_runs(name)]
     filters = {
         name: value
         for name, value in query.items()
         if name in labels and name not in _OWN_PARAMETERS
     }
     return Selection(_period(conn, page.rules, query, page.now), filters, labels)
+
+
+def _is_of_runs(label: str) -> bool:
+    """The others, such as the model, vary within a run."""
+    return label_column(label) in RUN_LABEL_COLUMNS
 
 
 def _period(conn: Connection, rules: RuleSet, query: Mapping[str, str], now: datetime) -> Period:

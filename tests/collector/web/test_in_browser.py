@@ -104,7 +104,8 @@ def test_killing_a_tenant_stops_its_program(start_collector, provider, open_tab,
     finally:
         program.kill()
     assert output.splitlines() == ["killed: runaway agent", "globex: served"]
-    assert provider.requests[1].closed_at is not None
+    provider.wait_until_idle()
+    assert provider.requests[1].output_tokens < 16_000
 
     tab.get_by_role("link", name="Budgets").click()
     tab.get_by_role("link", name="Resume acme").click()

@@ -1,4 +1,6 @@
 import asyncio
+import html
+import re
 import threading
 import time
 from datetime import datetime
@@ -9,7 +11,7 @@ import pytest
 from spendfuse_collector.web import findings
 from tests.support.collector import ThreadCollector, wait_until
 from tests.support.dashboard import RULES, chart_of, kills_of, series_totals, text_of
-from tests.support.spans import our_span
+from tests.support.spans import foreign_span, our_span
 
 DAY = 86_400
 
@@ -37,8 +39,35 @@ def test_the_chart_adds_up_to_the_report_on_each_database(start_collector, datab
     by_plan = collector.read.get("/", params={"by": "plan", "range": "90d", "tenant": "t1"})
     assert series_totals(by_plan) == {"(none)": "$100.00", "paid": "$1.00"}
     assert series_totals(collector.read.get("/?tenant=")) == {"gpt-4o": "$7.50"}
-    for path in ("/budgets?q=t1", "/runs?model=gpt-4o", "/runs/run-1", "/findings", "/alerts"):
+    for path in ("/budgets?q=t1", "/runs?plan=paid", "/runs/run-1", "/findings", "/alerts"):
         assert collector.read.get(path).status_code == 200
+
+
+def test_any_label_that_a_sender_makes_up_can_be_stacked_by(start_collector):
+    collector = start_collector()
+    names = ("day", "range", "page", "cost centre", "équipe", 'a"b', "run")
+    collector.export([foreign_span(**{name: "x"}) for name in (*names, "team")])
+    offered = re.search('name="by">(.*?)</select>', collector.read.get("/").text, re.DOTALL)[1]
+    labels = [html.unescape(label) for label in re.findall(">([^<]+)</option>", offered)]
+    assert "team" in labels
+    for label in labels:
+        assert chart_of(collector.read.get("/", params={"by": label}))["series"], label
+
+
+def test_a_filter_chooses_what_is_ranked(start_collector):
+    collector = start_collector()
+    collector.send(our_span(2, tenant="acme", user="u1", session="s1"), our_span(tenant="acme"))
+    assert "Top users u1 $2.00" in text_of(collector.read.get("/?tenant=acme"))
+    assert series_totals(collector.read.get("/?user=u1")) == {"s1": "$2.00"}
+    assert series_totals(collector.read.get("/?user=u1&by=model")) == {"gpt-4o": "$2.00"}
+
+
+def test_the_forecast_is_set_against_the_limit_as_it_was_raised(start_collector):
+    collector = start_collector(RULES)
+    collector.send(our_span(2))
+    assert "$2.00 so far · limit $500" in text_of(collector.read.get("/"))
+    assert collector.admin.post("/raise/company/usd", data={"limit": "1.5k"}).status_code == 303
+    assert "$2.00 so far · limit $1,500" in text_of(collector.read.get("/"))
 
 
 def test_days_are_those_of_the_rules_time_zone(start_collector):

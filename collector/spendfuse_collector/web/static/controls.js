@@ -47,6 +47,14 @@ document.addEventListener("keydown", (event) => {
   }
 });
 
+// A double click must not start two kills.
+let lastSentAt = -Infinity;
+document.addEventListener("submit", (event) => {
+  if (!event.target.matches(".confirm")) return;
+  if (event.timeStamp - lastSentAt < 2000) event.preventDefault();
+  else lastSentAt = event.timeStamp;
+});
+
 // A choice made with the pointer shows at once. Arrow keys pass over many, so they get a button.
 for (const form of document.querySelectorAll("form[data-instant]")) {
   const button = form.querySelector("button");
