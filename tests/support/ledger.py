@@ -14,9 +14,9 @@ from tests.support.spans import export_request
 _READER = SpanReader(RuleSet())
 
 
-def entries_of(*spans, rules=None, resource=None):
+def entries_of(*spans, rules=None, resource=None, scope=""):
     """The entries of the model calls among the spans, none of which may be rejected."""
-    body = export_request(spans, resource=resource).SerializeToString()
+    body = export_request(spans, resource=resource, scope=scope).SerializeToString()
     reader, rejected = SpanReader(rules) if rules else _READER, Counter()
     read = reader.read_all(otlp_protobuf.read_batches(body), otlp_protobuf.read_span, rejected)
     entries = [entry for entry in read if entry]

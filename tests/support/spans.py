@@ -80,12 +80,12 @@ def our_span(usd="0.015", *, outcome="ok", source="list", run=None, attributes=N
     return foreign_span(attributes=ours | (attributes or {}), **rest)
 
 
-def export_request(spans, service="app", resource=None):
+def export_request(spans, service="app", resource=None, scope=""):
     request = ExportTraceServiceRequest()
     resource_spans = request.resource_spans.add()
     for key, content in {"service.name": service, **(resource or {})}.items():
         fill(resource_spans.resource.attributes.add(key=key).value, content)
-    resource_spans.scope_spans.add().spans.extend(spans)
+    resource_spans.scope_spans.add(scope={"name": scope}).spans.extend(spans)
     return request
 
 

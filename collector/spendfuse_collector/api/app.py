@@ -55,8 +55,6 @@ def create_app(collector: Collector) -> FastAPI:
         redoc_url=None,
         # An exporter takes a redirect for success, and drops its batch.
         redirect_slashes=False,
-        # Under `spendfuse run`, the OTEL_* variables are the program's and not the collector's.
-        telemetry={"auto_configure": False},
     )
     app.state.collector = collector
     app.add_middleware(Gate)

@@ -41,7 +41,7 @@ def bind(host: str, port: int) -> socket.socket:
         listener = socket.create_server((host, port), family=family, backlog=2048)
     except OSError as error:
         raise ConfigurationError(
-            f"can't listen on {host}, port {port}: {error.strerror}. Choose another --host or --port"
+            f"can't listen on {host}, port {port}: {error.strerror}; try another --host or --port"
         ) from None
     # Connections inherit it. Without it a small answer can wait 40 ms for an acknowledgement.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -143,6 +144,12 @@ USAGE_PART_WORDS = {
 # By a word in the name of the sender's SDK or scope: the providers for which its count of input
 # leaves out cached tokens.
 INPUT_WITHOUT_CACHE = {"openlit": ("anthropic",)}
+
+# Scopes that trace a provider's client library: the library itself, or an instrumentor of it.
+SDK_SCOPE = re.compile(
+    r"(?!.*(langchain|llama_?index|agents))"
+    r".*(anthropic|openai|google|vertex|bedrock|botocore|mistral|cohere|groq|together|ollama)"
+)
 
 # Where a metadata key may be: under a prefix, or in an attribute that holds a JSON object.
 METADATA_PREFIXES = (

@@ -63,10 +63,6 @@ def within_limit(batches: Iterator[Batch]) -> list[Batch]:
     for batch in batches:
         found.append(batch)
         spans += len(batch.spans) or 1
-        check_count(spans)
+        if spans > MAX_SPANS:
+            raise TooLarge(f"a request may hold {MAX_SPANS:,} spans")
     return found
-
-
-def check_count(count: int) -> None:
-    if count > MAX_SPANS:
-        raise TooLarge(f"a request may hold {MAX_SPANS:,} spans")

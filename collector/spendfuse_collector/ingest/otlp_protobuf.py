@@ -7,6 +7,7 @@ an attribute that recurs be decoded once.
 
 from __future__ import annotations
 
+import io
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any
@@ -18,14 +19,19 @@ from opentelemetry.proto.common.v1 import common_pb2
 from opentelemetry.proto.resource.v1 import resource_pb2
 from opentelemetry.proto.trace.v1 import trace_pb2
 
-from spendfuse_collector.ingest.limits import MAX_ATTRIBUTES, MAX_LIST_ITEMS, MAX_TEXT_CHARS
+from spendfuse_collector.ingest.limits import (
+    MAX_ATTRIBUTES,
+    MAX_LIST_ITEMS,
+    MAX_SPANS,
+    MAX_TEXT_CHARS,
+)
 from spendfuse_collector.ingest.otlp import (
     Attributes,
     BadBody,
     BadSpan,
     Batch,
     Span,
-    check_count,
+    TooLarge,
     within_limit,
 )
 
@@ -36,7 +42,7 @@ def _shallow_classes(*names: str) -> list[Any]:
         file = FileDescriptorProto.FromString(module.DESCRIPTOR.serialized_pb)
         for field in (field for message in file.message_type for field in message.field):
             is_list = field.label == field.LABEL_REPEATED and field.type == field.TYPE_MESSAGE
-            if is_list or field.type == field.TYPE_STRING:
+            if is_list or field.type == field.TYPE_STRING or field.name in ("resource", "scope"):
                 field.type = FieldDescriptorProto.TYPE_BYTES
                 field.ClearField("type_name")
         pool.Add(file)
@@ -45,16 +51,21 @@ def _shallow_classes(*names: str) -> list[Any]:
 
 
 # By the specification, TracesData and ExportTraceServiceRequest are encoded alike.
-_Request, _ResourceSpans, _ScopeSpans, _Span, _KeyValue, _AnyValue = _shallow_classes(
-    "trace.v1.TracesData",
-    "trace.v1.ResourceSpans",
-    "trace.v1.ScopeSpans",
-    "trace.v1.Span",
-    "common.v1.KeyValue",
-    "common.v1.AnyValue",
+_Request, _ResourceSpans, _Resource, _ScopeSpans, _Scope, _Span, _KeyValue, _AnyValue = (
+    _shallow_classes(
+        "trace.v1.TracesData",
+        "trace.v1.ResourceSpans",
+        "resource.v1.Resource",
+        "trace.v1.ScopeSpans",
+        "common.v1.InstrumentationScope",
+        "trace.v1.Span",
+        "common.v1.KeyValue",
+        "common.v1.AnyValue",
+    )
 )
 _ERROR = trace_pb2.Status.STATUS_CODE_ERROR
 _CACHED_BYTES = 160
+_HARMLESS_BYTES = 1024 * 1024
 
 
 def read_batches(body: bytes) -> list[Batch]:
@@ -65,18 +76,47 @@ def read_batches(body: bytes) -> list[Batch]:
 
 
 def _batches(body: bytes) -> Iterator[Batch]:
-    resources = _Request.FromString(body).resource_spans
-    check_count(len(resources))
-    for resource_spans in map(_ResourceSpans.FromString, resources):
-        resource = _attributes(resource_spans.resource.attributes)
-        for scope_spans in map(_ScopeSpans.FromString, resource_spans.scope_spans):
-            check_count(len(scope_spans.spans))
-            yield Batch(resource, _text(scope_spans.scope.name), scope_spans.spans[:])
+    for encoded in _parse(_Request, body).resource_spans:
+        resource_spans = _parse(_ResourceSpans, encoded)
+        resource = _attributes(_parse(_Resource, resource_spans.resource).attributes)
+        for encoded in resource_spans.scope_spans or [b""]:
+            scope_spans = _parse(_ScopeSpans, encoded)
+            yield Batch(
+                resource, _text(_parse(_Scope, scope_spans.scope).name), scope_spans.spans[:]
+            )
+
+
+def _parse(kind: Any, encoded: bytes) -> Any:
+    if len(encoded) > _HARMLESS_BYTES and _has_too_many_fields(encoded):
+        raise TooLarge(f"a request may hold {MAX_SPANS:,} spans")
+    return kind.FromString(encoded)
+
+
+def _has_too_many_fields(encoded: bytes) -> bool:
+    """Parsed, an empty field takes twenty times its two bytes, so they are counted beforehand."""
+    stream = io.BytesIO(encoded)
+    for _ in range(MAX_SPANS + 16):
+        if stream.tell() >= len(encoded):
+            return False
+        wire_type = _varint(stream) & 7
+        number = _varint(stream) if wire_type in (0, 2) else 0
+        stream.seek({1: 8, 2: min(number, len(encoded)), 5: 4}.get(wire_type, 0), io.SEEK_CUR)
+    return True
+
+
+def _varint(stream: io.BytesIO) -> int:
+    number = 0
+    for shift in range(0, 70, 7):
+        byte = int.from_bytes(stream.read(1))
+        number |= (byte & 0x7F) << shift
+        if byte < 0x80:
+            break
+    return number
 
 
 def read_span(encoded: bytes) -> Span:
     try:
-        span = _Span.FromString(encoded)
+        span = _parse(_Span, encoded)
         return Span(
             span.trace_id,
             span.span_id,
@@ -86,8 +126,8 @@ def read_span(encoded: bytes) -> Span:
             span.status.code == _ERROR,
             _attributes(span.attributes),
         )
-    except DecodeError:
-        raise BadSpan("it is not a protobuf Span") from None
+    except (DecodeError, TooLarge):
+        raise BadSpan("it is not a protobuf Span, or has too many fields") from None
 
 
 def _attributes(encoded: Sequence[bytes]) -> Attributes:
@@ -97,6 +137,8 @@ def _attributes(encoded: Sequence[bytes]) -> Attributes:
 
 
 def _attribute(encoded: bytes) -> tuple[str, Any]:
+    if len(encoded) > _HARMLESS_BYTES:
+        return "", None
     pair = _KeyValue.FromString(encoded)
     value = pair.value
     if text := value.string_value:

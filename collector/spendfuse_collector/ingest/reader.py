@@ -21,6 +21,7 @@ from spendfuse_collector.ingest.dialects import (
     FACTS,
     INPUT_WITHOUT_CACHE,
     OURS,
+    SDK_SCOPE,
     USAGE_PART_WORDS,
     Dialect,
 )
@@ -50,6 +51,7 @@ class _Sender(NamedTuple):
     service: str | None
     labels: dict[str, str]
     providers_without_cache: tuple[str, ...]
+    is_sdk: bool
 
 
 class _Layout(NamedTuple):
@@ -91,7 +93,11 @@ class SpanReader:
         labels = read_labels(resource, self._resource_sources(tuple(resource)[:_CACHED_KEYS]))
         made_by = f"{resource.get('telemetry.sdk.name')} {batch.scope}".lower()
         providers = [p for word, of in INPUT_WITHOUT_CACHE.items() if word in made_by for p in of]
-        return _Sender(as_text(resource.get("service.name")), labels, tuple(providers))
+        service, is_sdk = (
+            as_text(resource.get("service.name")),
+            SDK_SCOPE.match(batch.scope.lower()),
+        )
+        return _Sender(service, labels, tuple(providers), bool(is_sdk))
 
     def _read(self, span: Span, sender: _Sender, now: float) -> Entry | None:
         attributes = span.attributes
@@ -140,7 +146,7 @@ class SpanReader:
             # Another instrumentor's view of a call that we refused, and report ourselves.
             if usage is None and (entry.error_type or "").endswith(_OUR_REFUSALS):
                 return None
-            entry.ours, entry.operation = False, operation
+            entry.ours, entry.from_sdk, entry.operation = False, sender.is_sdk, operation
             entry.outcome = "error" if span.failed or entry.error_type else "ok"
         self._price(entry, facts, usage)
         return entry

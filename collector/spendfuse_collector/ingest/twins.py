@@ -1,12 +1,15 @@
 """Decides which of several reports of one call is counted.
 
 Twins have the same model and tokens, and either the same response id, or are parent and child
-with ids that don't differ. Who is counted doesn't depend on the order of arrival.
+with ids that don't differ. Some frameworks' tracers neither record the id nor make their span the
+parent of the SDK's; there, the one span lies inside the other in time. Who is counted doesn't
+depend on the order of arrival.
 """
 
 from __future__ import annotations
 
 import re
+from bisect import bisect_right, insort
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
@@ -14,10 +17,18 @@ from operator import attrgetter
 from sqlalchemy import Connection
 
 from spendfuse_collector.store.entries import Entry, EntryKey
-from spendfuse_collector.store.twins import MAX_GAP_NS, TwinKeys, find_possible_twins, twin_keys
+from spendfuse_collector.store.twins import (
+    MAX_GAP_NS,
+    MAX_NESTING_GAP_NS,
+    TwinKeys,
+    find_possible_twins,
+    may_nest,
+    twin_keys,
+)
 
 _SNAPSHOT = re.compile(r"[-@](\d{4}-?\d\d-?\d\d|\d{3,4}|latest)$")
 _MAX_CHAIN = 4
+_START = attrgetter("started_ns")
 _IN_ORDER = attrgetter("ended_ns", "span_id")
 
 
@@ -35,8 +46,8 @@ def stored_relatives(
     for _ in range(_MAX_CHAIN):
         entries = [e for e in find_possible_twins(conn, entries, keys) if e.key not in found]
         found |= {entry.key: entry for entry in entries}
-        # Only one that isn't counted can lead on to the report that is.
-        entries = [entry for entry in entries if not entry.counted]
+        # One that isn't counted leads on to the report that is; one that nests may be taken.
+        entries = [entry for entry in entries if not entry.counted or may_nest(entry)]
         if not entries:
             break
         keys = [twin_keys(entry) for entry in entries]
@@ -48,7 +59,8 @@ def surplus(entries: Sequence[Entry]) -> list[Entry]:
     if all(entry.ours for entry in entries):
         return []
     call_of: dict[int, _Call] = {}
-    for one, other in _pairs(sorted((e for e in entries if e.requests), key=_IN_ORDER)):
+
+    def join(one: Entry, other: Entry) -> None:
         first, second = (
             call_of.setdefault(id(entry), _Call([entry], entry.response_id))
             for entry in (one, other)
@@ -57,6 +69,17 @@ def surplus(entries: Sequence[Entry]) -> list[Entry]:
             first.reports += second.reports
             first.response_id = first.response_id or second.response_id
             call_of |= dict.fromkeys(map(id, second.reports), first)
+
+    def is_unpaired(entry: Entry) -> bool:
+        call = call_of.get(id(entry))
+        return not call or all(report.from_sdk == entry.from_sdk for report in call.reports)
+
+    entries = sorted((entry for entry in entries if entry.requests), key=_IN_ORDER)
+    for pair in _pairs(entries):
+        join(*pair)
+    if any(entry.from_sdk for entry in entries):
+        for pair in _nested_pairs([e for e in entries if may_nest(e) and is_unpaired(e)]):
+            join(*pair)
     found = []
     for call in dict.fromkeys(call_of.values()):
         counted = sorted((entry for entry in call.reports if entry.counted), key=_merit)
@@ -82,6 +105,23 @@ def _pairs(entries: list[Entry]) -> Iterator[tuple[Entry, Entry]]:
         if parent and _alike(parent, entry) and _ids_agree(parent, entry):
             del single[entry.trace_id, entry.parent_span_id]
             yield parent, entry
+
+
+def _nested_pairs(entries: list[Entry]) -> Iterator[tuple[Entry, Entry]]:
+    """Each framework's span takes the earliest SDK's span inside it, which pairs the most."""
+    waiting: dict[tuple[object, ...], list[Entry]] = {}
+    for entry in entries:
+        kind = (entry.labels.get("service"), entry.input_tokens, entry.output_tokens)
+        inner = waiting.setdefault(kind, [])
+        if entry.from_sdk:
+            insort(inner, entry, key=_START)
+            continue
+        first = bisect_right(inner, entry.started_ns, key=_START)
+        for index in range(first, len(inner)):
+            gap_ns = entry.ended_ns - inner[index].ended_ns
+            if 0 < gap_ns <= MAX_NESTING_GAP_NS and _alike(entry, inner[index]):
+                yield entry, inner.pop(index)
+                break
 
 
 def _ids_agree(one: Entry | _Call, other: Entry | _Call) -> bool:

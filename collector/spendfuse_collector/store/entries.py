@@ -55,6 +55,7 @@ class Entry:
     action: str | None = None
     cause: str | None = None
     shape: str | None = None
+    from_sdk: bool = False  # traced in a provider's client library, below any framework
     counted: bool = True  # False: the twin of another entry, and in no total
     # Needed only as the entry is recorded, and not stored.
     leases: Sequence[str] = ()
@@ -131,7 +132,7 @@ def to_row(
     entry: Entry,
     figures: Figures,
     labels: LabelColumns,
-    twin_keys: tuple[int | None, int | None],
+    twin_keys: tuple[int | None, ...],
 ) -> tuple[Any, ...]:
     return (
         entry.ended_ns,
@@ -158,6 +159,7 @@ def to_row(
         entry.action,
         entry.cause,
         entry.shape,
+        entry.from_sdk,
         *twin_keys,
     )
 
@@ -177,7 +179,7 @@ def from_row(row: Sequence[Any]) -> Entry:
         *values[27:31],
         cost_nano_usd,
         values[26],
-        *values[31:38],
+        *values[31:39],
         values[3],
     )
     return Entry(*fields)

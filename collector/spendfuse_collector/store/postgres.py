@@ -16,7 +16,7 @@ from spendfuse_collector.store.dialect import CHANNEL
 
 _CONNECT_SECONDS = 5
 _POOL_SIZE = 8
-# By SQLSTATE: connection, read-only, login, deadlock, resources, lock, shutdown, system, no database.
+# SQLSTATEs of connections, standbys, logins, deadlocks, resources, locks and shutdowns.
 _PASSING_STATES = ("08", "25006", "25P03", "28", "40", "53", "55P03", "57", "58", "3D")
 _DRIVER_FAULTS = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError)
 _SETTINGS = {

@@ -7,7 +7,7 @@ from functools import cache
 from operator import itemgetter
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, func, select
+from sqlalchemy import ColumnElement, Connection, func, literal_column, select
 
 from spendfuse_collector.store.dialect import is_postgres, write_rows
 from spendfuse_collector.store.entries import Entry, to_nanoseconds
@@ -91,23 +91,31 @@ def select_dearest(
     offset: int,
 ) -> Iterable[Any]:
     query = select(runs).where(*_conditions(conn, since, until, where))
-    order = (runs.c.cost_bin.desc(), runs.c.nano_usd.desc(), runs.c.first_ns.desc(), runs.c.run_id)
+    order = (_bin(where).desc(), runs.c.nano_usd.desc(), runs.c.first_ns.desc(), runs.c.run_id)
     return conn.execute(query.order_by(*order).limit(limit).offset(offset))
 
 
 def count_by_bin(
     conn: Connection, since: float | None, until: float | None, where: Where
 ) -> Iterable[Any]:
-    query = select(runs.c.cost_bin, func.count()).where(*_conditions(conn, since, until, where))
-    return conn.execute(query.group_by(runs.c.cost_bin).order_by(runs.c.cost_bin))
+    cost_bin = _bin(where)
+    query = select(cost_bin, func.count()).where(*_conditions(conn, since, until, where))
+    return conn.execute(query.group_by(cost_bin).order_by(cost_bin))
+
+
+def _bin(where: Where) -> ColumnElement[int]:
+    """With a filter, hidden from the planner: a scan is far quicker than a seek for each run."""
+    return runs.c.cost_bin + literal_column("0") if where else runs.c.cost_bin
 
 
 def _conditions(
     conn: Connection, since: float | None, until: float | None, where: Where
 ) -> list[ColumnElement[bool]]:
     since_ns = 0 if since is None else to_nanoseconds(since)
-    # Naming every bin lets the index's second column, the time, be used.
-    conditions = [runs.c.cost_bin.in_(BINS), runs.c.first_ns >= since_ns]
+    conditions = [runs.c.first_ns >= since_ns]
+    if not where:
+        # Naming every bin lets the index's second column, the time, be used.
+        conditions.append(runs.c.cost_bin.in_(BINS))
     if until is not None:
         conditions.append(runs.c.first_ns < to_nanoseconds(until))
     of_run = {name: v for name, v in where.items() if label_column(name) in RUN_LABEL_COLUMNS}

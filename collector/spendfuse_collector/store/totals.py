@@ -12,6 +12,7 @@ from sqlalchemy import (
     BigInteger,
     ColumnElement,
     Connection,
+    FromClause,
     Select,
     Table,
     cast,
@@ -152,14 +153,25 @@ def label_column(name: str) -> str:
     return name if name in STANDARD_LABELS else OTHER_LABELS
 
 
-def label_value(conn: Connection, table: Table, name: str) -> ColumnElement[str]:
+def label_value(conn: Connection, table: FromClause, name: str) -> ColumnElement[str]:
     if name in STANDARD_LABELS:
         return table.c[name]
     return func.coalesce(json_field(conn, func.nullif(table.c[OTHER_LABELS], ""), name), "")
 
 
 def label_conditions(conn: Connection, table: Table, where: Where) -> list[ColumnElement[bool]]:
-    return [label_value(conn, table, name).in_(values) for name, values in where.items()]
+    conditions: list[ColumnElement[bool]] = []
+    for name, values in where.items():
+        if name in STANDARD_LABELS:
+            conditions.append(table.c[name].in_(values))
+        else:
+            # Comparing text is quicker than parsing it in each row, and one cut has every text.
+            custom = rollups.alias()
+            wanted = (custom.c.cut == CUSTOM.number, label_value(conn, custom, name).in_(values))
+            conditions.append(
+                table.c[OTHER_LABELS].in_(select(custom.c[OTHER_LABELS]).where(*wanted))
+            )
+    return conditions
 
 
 def has_label(conn: Connection, name: str) -> bool:

@@ -20,19 +20,31 @@ MAX_GAP_NS = 600 * NANOSECONDS
 _STRETCH_NS = 12 * MAX_GAP_NS
 _STRETCH = 1 << 33
 
-# By response id, and by trace for a parent and child. None where a call can have no such twin.
-TwinKeys = tuple[int | None, int | None]
+# A framework's span ends within this of the SDK's span inside it.
+MAX_NESTING_GAP_NS = 2 * NANOSECONDS
+_NESTING_STRETCH_NS = 8 * MAX_NESTING_GAP_NS
+
+# By response id; by trace, for a parent and child; by tokens alone, for an SDK's span and a
+# framework's around it. None where a call can have no such twin.
+TwinKeys = tuple[int | None, int | None, int | None]
 
 
 def twin_keys(entry: Entry) -> TwinKeys:
     if not entry.requests:
-        return None, None
+        return None, None, None
     base = entry.ended_ns // _STRETCH_NS * _STRETCH + entry.ours
     tokens = (entry.input_tokens * 65_599 + entry.output_tokens) & 0xFFFFFFFF
-    family_key = base + 2 * crc32(entry.trace_id, tokens)
-    if entry.response_id is None:
-        return None, family_key
-    return base + 2 * crc32(entry.response_id.encode(), tokens), family_key
+    response_key = nesting_key = None
+    if entry.response_id:
+        response_key = base + 2 * crc32(entry.response_id.encode(), tokens)
+    if may_nest(entry):
+        nesting_key = entry.ended_ns // _NESTING_STRETCH_NS * _STRETCH + 2 * tokens + entry.from_sdk
+    return response_key, base + 2 * crc32(entry.trace_id, tokens), nesting_key
+
+
+def may_nest(entry: Entry) -> bool:
+    """Whether it is an SDK's span, or a framework's that has no id to be matched by."""
+    return entry.input_tokens > 0 and (entry.from_sdk or not (entry.ours or entry.response_id))
 
 
 def find_possible_twins(
@@ -41,14 +53,22 @@ def find_possible_twins(
     """Stored entries, counted or not, that may be twins of these. Some may be these themselves."""
     by_response: list[int] = []
     by_family: list[int] = []
-    for entry, (response_key, family_key) in zip(entries, keys, strict=True):
+    by_nesting: list[int] = []
+    for entry, (response_key, family_key, nesting_key) in zip(entries, keys, strict=True):
         if family_key is not None:
-            for step in _steps(entry):
+            for step in _steps(entry.ended_ns, (-1,) if entry.ours else (0, 1)):
                 by_family.append(family_key + step)
                 if response_key is not None:
                     by_response.append(response_key + step)
+        if nesting_key is not None:
+            steps = _steps(entry.ended_ns, (0,), _NESTING_STRETCH_NS, MAX_NESTING_GAP_NS)
+            by_nesting += [(nesting_key ^ 1) + step for step in steps]
     # Most batches have no twin, which the indexes alone can tell.
-    offers = [(calls.c.response_key, by_response), (calls.c.family_key, by_family)]
+    offers = [
+        (calls.c.response_key, by_response),
+        (calls.c.family_key, by_family),
+        (calls.c.nesting_key, by_nesting),
+    ]
     present = list(present_values(conn, offers)) if by_family else []
     if not present:
         return []
@@ -59,15 +79,17 @@ def find_possible_twins(
     lookups = (
         is_among(conn, calls.c.response_key, present),
         is_among(conn, calls.c.family_key, present) & is_relative,
+        is_among(conn, calls.c.nesting_key, present),
     )
     return [from_row(row) for where in lookups for row in conn.execute(select(calls).where(where))]
 
 
-def _steps(entry: Entry) -> tuple[int, ...]:
-    """What to add to an entry's key to get each key that its twin may have."""
-    steps = (-1,) if entry.ours else (0, 1)
-    into_ns = entry.ended_ns % _STRETCH_NS
-    if MAX_GAP_NS <= into_ns < _STRETCH_NS - MAX_GAP_NS:
+def _steps(
+    ended_ns: int, steps: tuple[int, ...], stretch_ns: int = _STRETCH_NS, gap_ns: int = MAX_GAP_NS
+) -> tuple[int, ...]:
+    """What to add to a key to get those of its twins: near an edge, in the next stretch too."""
+    into_ns = ended_ns % stretch_ns
+    if gap_ns <= into_ns < stretch_ns - gap_ns:
         return steps
-    neighbour = -_STRETCH if into_ns < MAX_GAP_NS else _STRETCH
+    neighbour = -_STRETCH if into_ns < gap_ns else _STRETCH
     return (*steps, *(step + neighbour for step in steps))

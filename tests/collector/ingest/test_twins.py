@@ -1,4 +1,5 @@
 import itertools
+import random
 import secrets
 import time
 
@@ -106,3 +107,28 @@ async def test_a_call_counts_once_under_its_best_labels_in_any_order(db):
 
     assert (await db.read(agreed_totals))["calls"] == expected
     assert [budget.spent for budget in await db.read(list_budgets, RULES)] == [expected]
+
+
+def timed(start, end, scope, **span):
+    made = foreign_span(at=end, **span)
+    made.start_time_unix_nano = round(start * 1e9)
+    return entries_of(made, scope=scope)[0]
+
+
+async def test_an_sdks_span_inside_a_frameworks_is_the_same_call(db):
+    framework, sdk = "openinference.instrumentation.langchain", "com.anthropic.sdk.python"
+    draw, now, entries = random.Random(0), time.time(), []
+    for call in range(30):  # alike, and overlapping
+        start = now + draw.random()
+        end = start + draw.uniform(0.1, 3)
+        entries.append(timed(start, end, framework, tenant="acme"))
+        entries.append(timed(start + 0.001, end - 0.001, sdk, response_id=str(call)))
+    # A direct use of the SDK, outside any framework's span.
+    entries.append(timed(now - 5, now + 1, sdk, response_id="direct"))
+
+    entries.sort(key=lambda entry: entry.key)
+    for start in range(0, len(entries), 7):
+        await db.write(record, RULES, entries[start : start + 7])
+
+    assert (await db.read(total, RULES, where={"tenant": "acme"})).calls == 30
+    assert (await db.read(agreed_totals))["calls"] == 31

@@ -76,11 +76,14 @@ calls = Table(
     Column("action", Text),
     Column("cause", Text),
     Column("shape", Text),
+    Column("from_sdk", Boolean, nullable=False),
     # Hashes under which a twin looks for the row; NULL where it can't have one.
     Column("response_key", BigInteger),
     Column("family_key", BigInteger),
+    Column("nesting_key", BigInteger),
     _partial_index("response_key"),
     _partial_index("family_key"),
+    _partial_index("nesting_key"),
 )
 
 # The days that daily rollups cover, in the time zone of the rules when each was opened.
