@@ -68,7 +68,7 @@ def surplus(entries: Sequence[Entry]) -> list[Entry]:
         if first is not second and _ids_agree(first, second):
             first.reports += second.reports
             first.response_id = first.response_id or second.response_id
-            call_of |= dict.fromkeys(map(id, second.reports), first)
+            call_of.update(dict.fromkeys(map(id, second.reports), first))
 
     def is_unpaired(entry: Entry) -> bool:
         call = call_of.get(id(entry))
