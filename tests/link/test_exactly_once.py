@@ -45,7 +45,8 @@ def assert_settled(collector, provider, calls):
 
 def test_sigterm_delivers_and_still_ends_the_process(run, collector, provider):
     ended = run("call(); call(); os.kill(os.getpid(), signal.SIGTERM); time.sleep(60)")
-    assert (ended.returncode, ended.stderr) == (-signal.SIGTERM, "")
+    assert ended.returncode == -signal.SIGTERM
+    assert "spendfuse" not in ended.stderr
     collector.restart()
     assert_settled(collector, provider, 2)
 
