@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from decimal import Decimal
+from typing import TypedDict, cast
 
 from spendfuse import runtime, startup
 from spendfuse.guard.budget import Budget, Report
@@ -15,6 +14,7 @@ from spendfuse.guard.tickets import Ticket
 from spendfuse.guard.waiting import aadmit, admit
 from spendfuse.kill_handlers import on_kill
 from spendfuse.langchain.labels import label_text
+from spendfuse.langchain.places import enclosing_run, locate
 from spendfuse.rules.labels import BUILT_IN_LABELS, read_label
 from spendfuse.rules.measures import public_amount
 from spendfuse.wire.labels import MAX_LABELS
@@ -36,48 +36,60 @@ _MOST_LABELS = MAX_LABELS - len(BUILT_IN_LABELS)
 Budget.on_enter = startup.start
 
 
-@contextmanager
-def labels(**values: object) -> Iterator[None]:
+class Remaining(TypedDict, total=False):
+    usd: Decimal
+    tokens: int
+    input_tokens: int
+    output_tokens: int
+    calls: int
+    seconds: float
+
+
+# These two are classes because `contextmanager` would make them decorators too, which on an
+# `async def` would end before it began.
+class labels:
     """Label every call made inside, ahead of the run's metadata. `None` leaves a label as it is."""
-    if taken := {"model", "provider"}.intersection(values):
-        raise ValueError(f"`{taken.pop()}` is read from the call itself, and can't be set")
-    given = {
-        read_label(name): text for name, value in values.items() if (text := label_text(value))
-    }
-    merged = {**current.get().labels, **given}
-    if len(merged) > _MOST_LABELS:
-        raise ValueError(f"a program may set at most {_MOST_LABELS} labels at once")
-    opener = object()
-    open_scope(opener, labels=merged)
-    try:
-        yield
-    finally:
-        close_scope(opener)
+
+    def __init__(self, **values: object) -> None:
+        if taken := {"model", "provider"}.intersection(values):
+            raise ValueError(f"`{taken.pop()}` is read from the call itself, and can't be set")
+        self._labels = {
+            read_label(name): text for name, value in values.items() if (text := label_text(value))
+        }
+
+    def __enter__(self) -> None:
+        merged = {**current.get().labels, **self._labels}
+        if len(merged) > _MOST_LABELS:
+            raise ValueError(f"a program may set at most {_MOST_LABELS} labels at once")
+        open_scope(self, labels=merged)
+
+    def __exit__(self, *_: object) -> None:
+        close_scope(self)
 
 
-@contextmanager
-def run() -> Iterator[str]:
-    """Count every invoke inside as one run, and yield its id. Inside a run, it is that run."""
-    from spendfuse.langchain.places import enclosing_run
+class run:
+    """Count every invoke inside as one run, and give its id. Inside a run, it is that run."""
 
-    this = enclosing_run()
-    if this is not None:
-        yield this.id
-        return
-    this = Run(time.monotonic())
-    open_scope(this, run=this)
-    try:
-        yield this.id
-    finally:
-        this.ended = True
-        close_scope(this)
+    _run: Run | None = None
+
+    def __enter__(self) -> str:
+        if (outer := enclosing_run()) is not None:
+            return outer.id
+        self._run = Run(time.monotonic())
+        open_scope(self, run=self._run)
+        return self._run.id
+
+    def __exit__(self, *_: object) -> None:
+        if self._run is not None:
+            self._run.ended = True
+            close_scope(self)
 
 
-def remaining() -> dict[str, Decimal | int | float]:
+def remaining() -> Remaining:
     """The tightest room left here, by measure, as last heard. Unlimited measures are left out."""
     program = startup.start()
     room = room_left(program.guard, _question(program))
-    return {measure: public_amount(measure, amount) for measure, amount in room.items()}
+    return cast("Remaining", {name: public_amount(name, amount) for name, amount in room.items()})
 
 
 def ensure() -> None:
@@ -101,6 +113,4 @@ def flush(timeout_seconds: float = 5.0) -> bool:
 
 
 def _question(program: runtime.Runtime) -> Ticket:
-    from spendfuse.langchain.places import locate
-
     return locate(program, None).ticket(program)

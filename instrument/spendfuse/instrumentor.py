@@ -4,12 +4,18 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Collection
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 from opentelemetry.instrumentation.instrumentor import BaseInstrumentor
 
 
 class SpendfuseInstrumentor(BaseInstrumentor):
+    if TYPE_CHECKING:  # the base class has no annotations
+
+        def __new__(cls) -> Self: ...
+
+        def uninstrument(self, **kwargs: Any) -> None: ...
+
     def instrumentation_dependencies(self) -> Collection[str]:
         # None: on a conflict OpenTelemetry skips the instrumentor, and the program runs unguarded.
         return ()

@@ -82,7 +82,7 @@ def _local_rules(path: Path) -> RuleSet:
     if shared := [rule.name for rule in rules.rules if not rule.is_local]:
         raise ConfigurationError(
             f"{path}: shared rules need a collector ({', '.join(shared)}). Use "
-            f"`spendfuse run --rules {path.name} -- python app.py`, or `spendfuse serve` and "
+            f"`spendfuse run --rules {path} -- python app.py`, or `spendfuse serve` and "
             "SPENDFUSE_URL. SPENDFUSE_RULES holds only rules per call, run or process."
         )
     if rules == RuleSet():

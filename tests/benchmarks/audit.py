@@ -36,7 +36,7 @@ def with_shapes(entries):
         messages.append(HumanMessage(f"{prose(50)} {draw.random()}"))
         reply = AIMessage(f"{prose(entry.output_tokens // 10 * 10)} {draw.random()}")
         facts = {"task": str(draw.random()), "node_visits": len(messages) // 2}
-        entry.shape = shape(KEY, messages, {}, reply, **facts)
+        entry.shape = shape(KEY, measure(messages, {}), reply, **facts)
         entry.input_tokens += 1_200
         messages.append(reply)
         yield entry
@@ -52,7 +52,7 @@ def program_rows():
     for name, messages in prompts.items():
         works = {
             "Size": lambda messages=messages: measure(messages, {}),
-            "Shape": lambda messages=messages: shape(KEY, messages, {}, reply),
+            "Shape": lambda messages=messages: shape(KEY, measure(messages, {}), reply),
         }
         for work_name, work in works.items():
             seconds = min(timeit.repeat(work, number=100, repeat=20)) / 100

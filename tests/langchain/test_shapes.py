@@ -3,6 +3,7 @@ import base64
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
 
+from spendfuse.langchain.prompts import measure
 from spendfuse.langchain.shapes import shape
 from spendfuse.wire.shape import unpack
 from tests.support.provider import prose
@@ -12,7 +13,7 @@ SECRET = "the launch code is 8675309"
 
 
 def shape_of(messages, reply=None, key=KEY, **facts):
-    return unpack(shape(key, messages, {}, reply, **facts))
+    return unpack(shape(key, measure(messages, {}), reply, **facts))
 
 
 def hashes(made):
@@ -22,7 +23,9 @@ def hashes(made):
 
 def test_a_shape_holds_no_text_and_stays_small():
     messages = [SystemMessage(SECRET), *[HumanMessage(SECRET * 200), AIMessage(SECRET)] * 100]
-    text = shape(KEY, messages, {"tools": [{"name": SECRET}]}, AIMessage(SECRET), task=SECRET)
+    text = shape(
+        KEY, measure(messages, {"tools": [{"name": SECRET}]}), AIMessage(SECRET), task=SECRET
+    )
 
     assert len(text) < 400
     assert b"launch" not in base64.b64decode(text[1:])

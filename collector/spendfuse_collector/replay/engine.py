@@ -244,7 +244,7 @@ class Replay:
 def _stopped(kind: Kind, stop: BudgetExceeded, saved_nano_usd: int) -> Effect:
     rule = stop.id if isinstance(stop, Killed) else stop.rule or ""
     key = tuple(stop.key.items())
-    return Effect(kind, rule, key, stop.cause, None, saved_nano_usd, stop.message)
+    return Effect(kind, rule, key, stop.cause, None, saved_nano_usd, str(stop))
 
 
 def _shaped(

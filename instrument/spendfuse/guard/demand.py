@@ -83,6 +83,12 @@ class Bound:
             1,
         )
 
+    def likely(self, output_tokens: int) -> Amounts:
+        """A rough guess, from the quick bound: prose has about four bytes to a token."""
+        input_tokens, all_output_tokens = self._input_tokens // 4, output_tokens * self._replies
+        nano_usd = self._fixed_nano // 4 + int(output_tokens * self._output_nano)
+        return (nano_usd, input_tokens + all_output_tokens, input_tokens, all_output_tokens, 1)
+
     def affordable(self, index: int, room: int) -> int:
         """The highest output limit whose amount fits the room; negative if none does."""
         left = room - self.amounts(0)[index]

@@ -239,7 +239,7 @@ class Guard:
         if "seconds" in ticket.plan.per_call:
             claim = ticket.plan.per_call["seconds"][0]
             runaways.set_deadline(ticket, claim, ticket.run, self.clock.monotonic())
-        if ticket.interrupt is not None:
+        if ticket.deadline_claim is not None or ticket.abandon is not None:
             self.watchdog.watch(ticket)
         return True
 

@@ -42,7 +42,7 @@ def judge(
         if caps and caps[0].limit < demand.output_tokens * demand.replies:
             ticket.output_limit, ticket.limited_by = caps[0].limit // demand.replies, caps[0]
 
-    bound = Bound(demand, demand.size.quick_bound)
+    bound = ticket.bound = Bound(demand, demand.size.quick_bound)
     amounts = bound.amounts(ticket.output_limit)
     fits = True
     for claim, account in charges:

@@ -22,7 +22,9 @@ def no_room(claim: Claim, account: Account, need: int | None) -> BudgetExceeded:
     standing = account.standing(claim.limit)
     if need is not None and (claim.scope == "call" or need > standing.limit > 0):
         return too_large(claim, need, standing)
-    needs = "" if need is None else f"; this call needs up to {_amount(claim.measure, need)}"
+    needs = ""
+    if need is not None and claim.measure != "calls":
+        needs = f"; this call needs up to {_amount(claim.measure, need)}"
     text = f"{_spent(claim, standing)}{needs}{_resets(claim, standing.resets_at)}"
     return _refusal("exhausted", claim, standing, text)
 

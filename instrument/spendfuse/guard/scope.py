@@ -6,7 +6,8 @@ import os
 import random
 from collections.abc import Hashable, Mapping
 from contextvars import ContextVar, Token
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from spendfuse.errors import BudgetExceeded
@@ -42,14 +43,17 @@ class Run(Tally):
     def __init__(self, started: float) -> None:
         Tally.__init__(self, started)
         self.trace_id = ids.getrandbits(128)  # for calls that no tracer gives one
-        self.id = f"{self.trace_id >> 64:016x}"
+        self.id = self.trace_id.to_bytes(16)[:8].hex()
         self.labels: Mapping[str, str] = {}  # the program's own, on its latest call
         self.crossed: list[str] = []  # thresholds that its next call will report
         self.ended = False
 
 
-class Scope(NamedTuple):
-    labels: Mapping[str, str] = {}
+@dataclass(slots=True)
+class Scope:
+    """Never changed once it is set."""
+
+    labels: Mapping[str, str]
     budgets: tuple[Budget, ...] = ()
     run: Run | None = None
     branches: tuple[Branch, ...] = ()
@@ -58,13 +62,13 @@ class Scope(NamedTuple):
     outer: Scope | None = None
 
 
-NO_SCOPE = Scope()
+NO_SCOPE = Scope({})
 current: ContextVar[Scope] = ContextVar("spendfuse_scope", default=NO_SCOPE)
 
 
 def open_scope(opener: object, **changes: Any) -> None:
     outer = current.get()
-    current.set(outer._replace(opener=opener, outer=outer, **changes))
+    current.set(replace(outer, opener=opener, outer=outer, **changes))
 
 
 def close_scope(opener: object) -> None:

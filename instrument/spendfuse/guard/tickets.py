@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from spendfuse.errors import BudgetExceeded
 from spendfuse.guard.accounts import Account
-from spendfuse.guard.demand import Demand
+from spendfuse.guard.demand import Bound, Demand
 from spendfuse.guard.fleet import Need
 from spendfuse.guard.plans import Claim, Plan, Terms
 from spendfuse.guard.scope import Branch, Run, Tally
@@ -40,6 +40,7 @@ class Ticket:
     granted = False
     stop: BudgetExceeded | None = None
     holds: Sequence[tuple[Claim, Account, int]] = ()
+    bound: Bound | None = None
     output_limit = 0
     limited_by: Claim | None = None  # why `output_limit` is below the request's own
     limited_on: Account | None = None
@@ -87,6 +88,15 @@ class Ticket:
     @property
     def decided(self) -> bool:
         return self.granted or self.stop is not None
+
+    def bounded_by(self) -> tuple[Claim, Account | None] | None:
+        """The limit that relies on the reply ending at `output_limit`, if any does."""
+        if self.limited_by is not None:
+            return self.limited_by, self.limited_on
+        for claim, account, held in self.holds:
+            if held and claim.measure in ("usd", "tokens", "output_tokens"):
+                return claim, account
+        return None
 
     def steps(self) -> list[Step]:
         steps, step = [], self.step

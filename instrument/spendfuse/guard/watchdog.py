@@ -43,7 +43,7 @@ class Watchdog:
 
     def watch(self, ticket: Ticket) -> None:
         """The ticket has been granted. Call it holding the guard's lock."""
-        if ticket.deadline < self._next_look:
+        if ticket.interrupt is not None and ticket.deadline < self._next_look:
             self._look_at(ticket.deadline)
         if ticket.is_orphan():
             self.look_for_orphans()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from types import ModuleType
 from typing import Any
 
@@ -47,7 +48,7 @@ class _Branches:
     def _branch(self) -> Iterator[None]:
         scope = current.get()
         branch = (self._fan_out, next(self._items))
-        token = current.set(scope._replace(branches=(*scope.branches, branch)))
+        token = current.set(replace(scope, branches=(*scope.branches, branch)))
         try:
             yield
         finally:

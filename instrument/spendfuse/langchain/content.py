@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from spendfuse.pricing.media import Allowance, MediaKind, media_allowance, sealed_allowance
@@ -73,37 +72,47 @@ def role_of(message: BaseMessage) -> Role:
     return role
 
 
-@dataclass(slots=True)
 class Content:
-    texts: list[str]
-    allowances: list[Allowance]
-    # Each piece of media: its place among the texts, its allowance, and what tells it from others.
-    media: list[tuple[int, Allowance, str]]
-    asks_caching: bool = False
+    """What a prompt holds: one text for each message, and allowances for what isn't text."""
 
-    def add_messages(self, messages: Iterable[Any]) -> None:
+    asks_caching = False
+
+    def __init__(self, messages: Sequence[Any] = ()) -> None:
+        self.allowances: list[Allowance] = []
+        # Each piece of media: its message's position, its allowance, and what tells it from others.
+        self.media: list[tuple[int, Allowance, str]] = []
+        self.texts: list[str] = []
         add_text = self.texts.append
         for message in messages:
             # Asking a pydantic model for a field that it lacks costs ten times this look-up.
             fields = message.__dict__
             content = fields["content"]
-            if content.__class__ is str:
-                add_text(content)
-            else:
-                self._add_blocks(content, has_tool_calls=bool(fields.get("tool_calls")))
-            if fields["name"]:
-                add_text(fields["name"])
-            if "tool_calls" in fields and (
-                fields["tool_calls"]
-                or fields["invalid_tool_calls"]
-                or "reasoning_content" in (extras := fields["additional_kwargs"])
-                or "function_call" in extras
+            if (
+                content.__class__ is not str
+                or fields["name"]
+                or (
+                    "tool_calls" in fields
+                    and (
+                        fields["tool_calls"]
+                        or fields["invalid_tool_calls"]
+                        or fields["additional_kwargs"]
+                    )
+                )
             ):
-                self._add_reply_fields(fields)
+                content = self._read(fields)
+            add_text(content)
+
+    def _read(self, fields: Mapping[str, Any]) -> str:
+        self._parts: list[str] = []
+        self._add_blocks(fields["content"], has_tool_calls=bool(fields.get("tool_calls")))
+        self._add_value(fields["name"])
+        if "tool_calls" in fields:
+            self._add_reply_fields(fields)
+        return "".join(self._parts)
 
     def _add_reply_fields(self, fields: Mapping[str, Any]) -> None:
         for call in fields["tool_calls"] + fields["invalid_tool_calls"]:
-            self.texts.append(f"{call['name']}{call['args']}")
+            self._parts.append(f"{call['name']}{call['args']}")
             self.allowances.append(_TOOL_CALL)
         extras = fields["additional_kwargs"]
         if "function_call" in extras and not fields["tool_calls"]:  # Google's client sets both
@@ -124,7 +133,7 @@ class Content:
 
     def _add_value(self, value: Any) -> None:
         if isinstance(value, str):
-            self.texts.append(value)
+            self._parts.append(value)
         elif isinstance(value, dict):
             self._add_block(value)
         elif isinstance(value, list | tuple):
@@ -133,7 +142,7 @@ class Content:
         elif isinstance(value, bytes):
             self._add_media("file", {"bytes": value})
         elif value is not None:
-            self.texts.append(str(value))
+            self._parts.append(str(value))
 
     def _add_block(self, block: dict[str, Any]) -> None:
         self.asks_caching |= not CACHE_MARKS.isdisjoint(block)
@@ -149,7 +158,7 @@ class Content:
             if key in _SEALED_KEYS and isinstance(value, str):
                 self.allowances.append(sealed_allowance(len(value)))
             elif key in ("input", "args", "json"):  # the user's own data, whose keys are text too
-                self.texts.append(str(value))
+                self._parts.append(str(value))
             elif key not in _UNBILLED_KEYS:
                 self._add_value(value)
 

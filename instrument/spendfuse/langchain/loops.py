@@ -60,13 +60,13 @@ def enter_tool(
 
 
 def count_requested_tools(
-    program: Runtime, ticket: Ticket, tool_calls: Sequence[Mapping[str, Any]]
+    program: Runtime, ticket: Ticket, tool_calls: Sequence[Mapping[str, Any]] | None
 ) -> None:
     """Raises at the reply that asks for one repeat too many.
 
     Stopping the tool itself would leave an unanswered tool call in the graph's checkpoint.
     """
-    for tool_call in tool_calls:
+    for tool_call in tool_calls or ():
         name = tool_call["name"]
         subject = ("asked", name, _fingerprint(tool_call["args"]))
         program.guard.count(ticket, "tool_repeats", name, subject, object())

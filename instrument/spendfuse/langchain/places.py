@@ -5,7 +5,8 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 from uuid import UUID
 from weakref import WeakKeyDictionary
 
@@ -80,7 +81,8 @@ class Place:
         self.stage = self.stage or self.node
 
 
-class Carried(NamedTuple):
+@dataclass(slots=True)
+class Carried:
     """A place, taken along to where LangChain doesn't pass its configuration."""
 
     place: Place
@@ -89,7 +91,8 @@ class Carried(NamedTuple):
     outlives_run: bool = False  # a thread, which may go on to serve other runs
 
 
-class Site(NamedTuple):
+@dataclass(slots=True)
+class Site:
     """A place, with the labels and budgets in force there."""
 
     place: Place
@@ -183,7 +186,9 @@ def carrying(site: Site) -> Scope:
     """The scope for code beneath a model or retriever, to which no configuration is passed."""
     scope = site.scope
     carried = Carried(site.place, site.labels, ambient_config.get())
-    return Scope(*scope[:4], carried, scope.opener, scope.outer)
+    return Scope(
+        scope.labels, scope.budgets, scope.run, scope.branches, carried, scope.opener, scope.outer
+    )
 
 
 def _ambient() -> Place | None:

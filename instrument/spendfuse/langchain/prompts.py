@@ -45,40 +45,45 @@ _PROMPT_ARGUMENTS = frozenset(
 class PromptSize:
     """A prompt's tokens. `quick_bound` is free; the other two read all of its text."""
 
-    __slots__ = ("_content", "_messages", "quick_bound")
+    __slots__ = (
+        "arguments",
+        "asks_caching",
+        "content",
+        "has_media",
+        "messages",
+        "parts",
+        "quick_bound",
+    )
 
-    def __init__(self, content: Content, messages: int) -> None:
-        self._content = content
-        self._messages = messages
-        tokens = messages * _MESSAGE.bound
-        for text in content.texts:
-            tokens += len(text) if text.isascii() else len(utf8(text))
+    def __init__(self, content: Content, messages: Sequence[Any] = (), arguments: str = "") -> None:
+        self.content = content
+        self.messages = messages  # of a chat
+        self.arguments = arguments  # tools and schemas
+        self.parts = len(content.texts)
+        self.has_media = bool(content.media)
+        # Whether a block or a tool is marked for the provider's cache, which may cost extra.
+        self.asks_caching = content.asks_caching
+        # No token is shorter than a byte.
+        tokens = _byte_count("".join(content.texts)) + self.parts * _MESSAGE.bound
+        if arguments:
+            tokens += _byte_count(arguments)
+            self.asks_caching |= any(mark in arguments for mark in CACHE_MARKS)
         for allowance in content.allowances:
             tokens += allowance.bound
-        # No token is shorter than a byte.
         self.quick_bound = tokens
-
-    @property
-    def has_media(self) -> bool:
-        return bool(self._content.media)
-
-    @property
-    def asks_caching(self) -> bool:
-        """Whether a block or a tool is marked for the provider's cache, which may cost extra."""
-        return self._content.asks_caching
 
     def tight_bound(self) -> int:
         return (
-            sum(map(bound_tokens, self._content.texts))
-            + sum(allowance.bound for allowance in self._content.allowances)
-            + self._messages * _MESSAGE.bound
+            sum(map(bound_tokens, (*self.content.texts, self.arguments)))
+            + sum(allowance.bound for allowance in self.content.allowances)
+            + self.parts * _MESSAGE.bound
         )
 
     def estimate(self) -> int:
         return (
-            sum(map(estimate_tokens, self._content.texts))
-            + sum(allowance.estimate for allowance in self._content.allowances)
-            + self._messages * _MESSAGE.estimate
+            sum(map(estimate_tokens, (*self.content.texts, self.arguments)))
+            + sum(allowance.estimate for allowance in self.content.allowances)
+            + self.parts * _MESSAGE.estimate
         )
 
 
@@ -86,27 +91,28 @@ def measure(
     prompt: Sequence[BaseMessage] | str | Sequence[str], kwargs: Mapping[str, Any]
 ) -> PromptSize:
     """Size a chat's messages, a completion's prompt or the texts to embed."""
-    if isinstance(prompt, str):
-        return PromptSize(Content([prompt], [], []), 1)
-    if prompt and not hasattr(prompt[0], "content"):
-        return PromptSize(Content(list(map(str, prompt)), [], []), len(prompt))
-    content = Content([], [_REQUEST], [])
-    content.add_messages(prompt)
-    if kwargs and (texts := argument_texts(kwargs)):
-        content.texts += texts
-        content.allowances.append(_TOOLS)
-        content.asks_caching |= any(mark in text for text in texts for mark in CACHE_MARKS)
-    return PromptSize(content, len(prompt))
+    if isinstance(prompt, str) or (prompt and not hasattr(prompt[0], "content")):
+        content = Content()
+        content.texts = [prompt] if isinstance(prompt, str) else list(map(str, prompt))
+        return PromptSize(content)
+    content = Content(prompt)
+    content.allowances.append(_REQUEST)
+    if _PROMPT_ARGUMENTS.isdisjoint(kwargs) or not (arguments := _argument_texts(kwargs)):
+        return PromptSize(content, prompt)
+    content.allowances.append(_TOOLS)
+    return PromptSize(content, prompt, "".join(arguments))
 
 
 def measure_messages(messages: Sequence[BaseMessage]) -> PromptSize:
     """What these messages add to a prompt: the parts of a prompt sum to its `measure`."""
-    content = Content([], [], [])
-    content.add_messages(messages)
-    return PromptSize(content, len(messages))
+    return PromptSize(Content(messages), messages)
 
 
-def argument_texts(kwargs: Mapping[str, Any]) -> list[str]:
+def _byte_count(text: str) -> int:
+    return len(text) if text.isascii() else len(utf8(text))
+
+
+def _argument_texts(kwargs: Mapping[str, Any]) -> list[str]:
     """The tools, schemas and instructions among a call's arguments, as JSON."""
     return [
         to_json(value, exclude_none=True, bytes_mode="base64", fallback=_describe).decode()

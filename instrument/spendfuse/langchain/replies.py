@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 import operator
 from typing import Any
 
@@ -15,6 +14,8 @@ from spendfuse.pricing.usage import Reading
 
 class Reply:
     """Of a plain call, or of embeddings."""
+
+    reading_seconds = 0.0  # spent waiting for chunks that then came, so that none went unseen
 
     def __init__(self, result: Any = None) -> None:
         self._result = result if hasattr(result, "generations") else None
@@ -38,8 +39,9 @@ class Reply:
 
     def partial(self) -> Any:
         """The first candidate: a message, or a completion's text."""
-        generations = self.generations()
-        return getattr(generations[0], "message", generations[0].text) if generations else None
+        for generation in self.generations():
+            return generation.__dict__.get("message", generation.text)
+        return None
 
     def gist(self) -> Any:
         """A message with at least the reply's text and tool calls."""
@@ -61,8 +63,8 @@ class StreamedReply(Reply):
         telling = [
             chunk
             for chunk in self.chunks[:-1]
-            if chunk.generation_info
-            or getattr(chunk.__dict__.get("message"), "usage_metadata", None)
+            if (fields := chunk.__dict__)["generation_info"]
+            or ("message" in fields and fields["message"].__dict__.get("usage_metadata"))
         ]
         return read_chunks(telling + self.chunks[-1:])
 
@@ -90,14 +92,16 @@ class StreamedReply(Reply):
 
     def gist(self) -> Any:
         # Merging every chunk would cost as much as LangChain's own streaming does.
-        text = "".join([chunk.text for chunk in self.chunks])
-        asking = [
-            chunk.message for chunk in self.chunks if chunk.message.__dict__.get("tool_call_chunks")
-        ]
-        tool_calls = _merged(asking).tool_calls if asking else []
         if not self.chunks:
             return None
-        return self.chunks[0].message.model_copy(update={"content": text, "tool_calls": tool_calls})
+        texts = list(map(_text, self.chunks))
+        messages = map(_message, self.chunks)
+        asking = [message for message in messages if message.__dict__.get("tool_call_chunks")]
+        update = {"content": "".join(texts), "tool_calls": asking and _merged(asking).tool_calls}
+        return self.chunks[0].message.model_copy(update=update)
+
+
+_text, _message = operator.attrgetter("text"), operator.attrgetter("message")
 
 
 def _size(generation: Any) -> int:
@@ -112,8 +116,3 @@ def _merged(chunks: list[Any]) -> Any:
     if all(type(chunk) is type(first) for chunk in rest) and hasattr(first, "tool_call_chunks"):
         return message_chunk_to_message(first + rest if rest else first)
     return message_chunk_to_message(functools.reduce(operator.add, chunks))
-
-
-def tokens_while_open(seconds: float) -> int:
-    """What a provider is taken to generate while nobody reads, or before a reply is given up on."""
-    return math.ceil(seconds * 60)

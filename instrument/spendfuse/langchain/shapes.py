@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from hashlib import blake2b
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from xxhash import xxh3_128, xxh3_128_digest
 
 from spendfuse.langchain.content import Content, role_of
-from spendfuse.langchain.prompts import argument_texts
+from spendfuse.langchain.prompts import PromptSize
 from spendfuse.pricing.bounds import utf8
 from spendfuse.wire.shape import PREFIX_SIZES, History, Shape, pack
 
@@ -30,8 +30,7 @@ _OPENING_SIZES = tuple(512 << step for step in range(12))
 
 def shape(
     key: bytes,
-    messages: Sequence[BaseMessage],
-    kwargs: Mapping[str, Any],
+    prompt: PromptSize,
     reply: BaseMessage | None,
     *,
     attempt: int = 1,
@@ -41,18 +40,19 @@ def shape(
     task: str = "",
 ) -> str:
     """The call's `spendfuse.shape`. `task` is LangGraph's `langgraph_checkpoint_ns`."""
-    start = 0
+    messages, content, start = prompt.messages, prompt.content, 0
     while start < len(messages) - 1 and role_of(messages[start]) == "system":
         start += 1
-    fixed, fixed_size = _serialise(messages[:start]) if start else (b"", 0)
-    if kwargs and (arguments := utf8("".join(argument_texts(kwargs)))):
+    fixed, fixed_size = _serialise(content, 0, start) if start else (b"", 0)
+    if prompt.arguments:
+        arguments = utf8(prompt.arguments)
         fixed, fixed_size = arguments + fixed, fixed_size + len(arguments)
 
     answer = _reply_text(reply) if reply is not None else b""
     if len(messages) - start > 1:
-        conversation, size, resent_size, history = _read_history(key, messages[start:], start)
+        conversation, size, resent_size, history = _read_history(key, prompt, start)
     else:
-        conversation, size = _serialise(messages[start:])
+        conversation, size = _serialise(content, start, len(messages))
         history = None
         resent_size = _quoted_history(conversation, answer) if size >= _OPENING_SIZES[0] else 0
     reach = len(fixed) + len(conversation)
@@ -69,7 +69,7 @@ def shape(
             _hash(key, fixed),
             _hash(key, conversation),
             _hash(key, answer),
-            _hash(key, utf8(task)),
+            _hash(key, utf8(task)) if task else 0,
             history,
             _prefix_hashes(key, fixed, conversation) if reach >= PREFIX_SIZES[0] else (),
         )
@@ -85,16 +85,14 @@ def _keyed(key: bytes, digest: bytes) -> int:
     return int.from_bytes(blake2b(key + digest, digest_size=8).digest())
 
 
-def _serialise(messages: Sequence[BaseMessage]) -> tuple[bytes, int]:
-    """Bytes and size. Both add up, so a history has the same hash wherever it is cut."""
-    content = Content([], [], [])
-    content.add_messages(messages)
-    size = 0
-    if content.media:
-        for index, allowance, fingerprint in reversed(content.media):
-            content.texts.insert(index, fingerprint)
+def _serialise(content: Content, first: int, end: int) -> tuple[bytes, int]:
+    """Some messages' bytes and size. Both add up, so a history hashes alike wherever it is cut."""
+    texts, size = content.texts[first:end], 0
+    for position, allowance, fingerprint in content.media:
+        if first <= position < end:
+            texts[position - first] += fingerprint
             size += allowance.estimate * _BYTES_PER_MEDIA_TOKEN - len(utf8(fingerprint))
-    data = utf8("".join(content.texts))
+    data = utf8("".join(texts))
     return data, max(size + len(data), 0)
 
 
@@ -107,9 +105,10 @@ def _reply_text(reply: BaseMessage) -> bytes:
 
 
 def _read_history(
-    key: bytes, messages: Sequence[BaseMessage], system_messages: int
+    key: bytes, prompt: PromptSize, system_messages: int
 ) -> tuple[bytes, int, int, History]:
     """The conversation's bytes, size and resent size, and its make-up."""
+    messages = prompt.messages[system_messages:]
     count = len(messages)
     question = _last(messages, "question", count)
     reply = _last(messages, "reply", count)
@@ -119,7 +118,9 @@ def _read_history(
     ends = {0: (0, 0)}  # by position: the length and the size of what stands before it
     length = size = 0
     for first, end in pairwise(sorted({0, past, steps, before_reply, reply + 1, count - 1, count})):
-        piece, piece_size = _serialise(messages[first:end])
+        piece, piece_size = _serialise(
+            prompt.content, system_messages + first, system_messages + end
+        )
         pieces.append(piece)
         ends[end] = length, size = length + len(piece), size + piece_size
     conversation = b"".join(pieces)

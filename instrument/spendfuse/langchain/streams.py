@@ -8,6 +8,7 @@ from __future__ import annotations
 import asyncio
 import functools
 from collections.abc import AsyncIterator, Iterator
+from time import monotonic
 from typing import Any
 
 from spendfuse import faults
@@ -44,12 +45,13 @@ def relay(call: ModelCall, original: Function, args: tuple[Any, ...]) -> Iterato
                 break
             ticket.paused_at = size
             yield chunk
-            ticket.paused_at = 0
+            ticket.paused_at, asked_at = 0, monotonic()
             if passes_on:
                 with call:
                     chunk = next(chunks, _END)
             else:
                 chunk = next(chunks, _END)
+            reply.reading_seconds += monotonic() - asked_at
     except GeneratorExit:
         call.program.guard.watchdog.outside_collection(functools.partial(call.abandoned, reply))
         raise
@@ -92,7 +94,7 @@ async def arelay(call: ModelCall, original: Function, args: tuple[Any, ...]) -> 
                 break
             ticket.paused_at = size
             yield chunk
-            ticket.paused_at = 0
+            ticket.paused_at, asked_at = 0, monotonic()
             if cancellable:
                 if interruption.stop is not None:
                     raise Stopped(interruption.stop)
@@ -106,6 +108,7 @@ async def arelay(call: ModelCall, original: Function, args: tuple[Any, ...]) -> 
             except StopAsyncIteration:
                 chunk = _END
             interruption.task = None
+            reply.reading_seconds += monotonic() - asked_at
     except GeneratorExit:
         call.program.guard.watchdog.outside_collection(functools.partial(call.abandoned, reply))
         raise
@@ -130,7 +133,7 @@ def _begin(call: ModelCall) -> StreamedReply:
 def _watch_size(call: ModelCall) -> None:
     """Count the tokens of a stream whose server may ignore its limit, once it could be there."""
     ticket, interruption = call.ticket, call.interruption
-    if ticket.output_limit and interruption.stop is None and call.bounding_claim() is not None:
+    if ticket.output_limit and interruption.stop is None and ticket.bounded_by() is not None:
         interruption.check_at = ticket.output_limit
 
 
@@ -140,7 +143,7 @@ def _is_over(call: ModelCall, reply: StreamedReply) -> bool:
     if stop is None:
         if not _has_passed_limit(call, reply):
             return False
-        stop = call.cut(call.ticket.output_limit)
+        stop = call.cut()
     reply.withhold_last()
     if stop is not None:
         raise Stopped(stop)
@@ -149,4 +152,4 @@ def _is_over(call: ModelCall, reply: StreamedReply) -> bool:
 
 @faults.contained("counting a stream's tokens")
 def _has_passed_limit(call: ModelCall, reply: StreamedReply) -> bool:
-    return reply.least_tokens() > call.ticket.output_limit * call.replies
+    return reply.least_tokens() > call.ticket.output_limit * call.demand.replies

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from types import ModuleType
 from typing import Any
 
@@ -39,7 +40,7 @@ def _capture(*, outlives_run: bool) -> Scope | None:
         return None if scope is NO_SCOPE else scope
     site = locate(program, None)
     carried = Carried(site.place, site.labels, None, outlives_run)
-    return site.scope._replace(run=None, carried=carried)
+    return replace(site.scope, run=None, carried=carried)
 
 
 def _under(scope: Scope, work: Function, /, *args: Any, **kwargs: Any) -> Any:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+
 from opentelemetry import metrics
 from opentelemetry.metrics import MeterProvider
 
@@ -12,6 +14,7 @@ from spendfuse.wire import attributes as names
 
 # No tenant, user, session or run: each value would be a time series of its own.
 _DIMENSIONS = (names.OPERATION, names.PROVIDER, names.REQUEST_MODEL)
+_metrics_api = sys.modules[metrics.get_meter_provider.__module__]
 _TOKEN_BUCKETS = [4.0**power for power in range(14)]
 _SECOND_BUCKETS = [0.01 * 2**power for power in range(14)]
 
@@ -19,21 +22,18 @@ _SECOND_BUCKETS = [0.01 * 2**power for power in range(14)]
 class Metrics:
     def __init__(self, provider: MeterProvider | None = None) -> None:
         self._instruments = _Instruments(provider) if provider else None
-        self._not_set = None if provider else _stand_in()
+        self._unasked = True
 
     def record(self, call: Call) -> None:
         if self._instruments is None:
-            provider = metrics.get_meter_provider()
-            if provider is self._not_set:
+            # The API's own getter searches the environment each time, so peek at its global first.
+            if not (self._unasked or getattr(_metrics_api, "_METER_PROVIDER", True)):
+                return
+            provider, self._unasked = metrics.get_meter_provider(), False
+            if "Proxy" in type(provider).__name__:  # the placeholder's class is not public
                 return
             self._instruments = _Instruments(provider)
         self._instruments.record(call)
-
-
-def _stand_in() -> MeterProvider | None:
-    """The API's placeholder, if that is all there is so far. Its class is not public."""
-    provider = metrics.get_meter_provider()
-    return provider if "Proxy" in type(provider).__name__ else None
 
 
 class _Instruments:

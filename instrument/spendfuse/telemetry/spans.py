@@ -14,10 +14,12 @@ from spendfuse.wire import attributes as names
 class Spans:
     def __init__(self, provider: TracerProvider | None = None) -> None:
         self._tracer = provider.get_tracer("spendfuse") if provider else None
+        self._unasked = True
 
     def tracer(self) -> Tracer | None:
-        if self._tracer is None:
-            provider = trace.get_tracer_provider()
+        # The API's own getter searches the environment each time, so peek at its global first.
+        if self._tracer is None and (self._unasked or getattr(trace, "_TRACER_PROVIDER", True)):
+            provider, self._unasked = trace.get_tracer_provider(), False
             if not isinstance(provider, trace.ProxyTracerProvider):
                 self._tracer = provider.get_tracer("spendfuse")
         return self._tracer

@@ -6,6 +6,7 @@ import time
 import pytest
 from langchain_core.messages import HumanMessage, SystemMessage
 
+from spendfuse.langchain.prompts import measure
 from spendfuse.langchain.shapes import shape
 from spendfuse.rules.loader import parse_rules
 from spendfuse.wire.shape import History, Shape, pack
@@ -19,7 +20,7 @@ def audit(collector, **params):
 
 
 def shaped_span(messages=(), facts=None, **span):
-    text = shape(b"key", list(messages) or [HumanMessage("hi")], {}, None, **(facts or {}))
+    text = shape(b"key", measure(list(messages) or [HumanMessage("hi")], {}), None, **(facts or {}))
     return our_span(attributes={"spendfuse.shape": text}, **span)
 
 
