@@ -10,10 +10,10 @@ import zlib
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from importlib import import_module
 
 from spendfuse.providers import hooks
 from spendfuse.providers.exchange import Exchange, active
+from tests.support.provider_clients import client_package
 
 CLAUDE_ON_BEDROCK = "us.anthropic.claude-sonnet-4-5-20250929-v1:0"
 
@@ -174,15 +174,15 @@ _CLIENTS = {
     "titan": ("aws", "BedrockEmbeddings", "endpoint_url", _AWS),
     "groq": ("groq", "ChatGroq", "base_url", _KEYED | {"model": "llama-3.3-70b-versatile"}),
     "mistral": ("mistralai", "ChatMistralAI", "base_url", _KEYED | {"max_retries": 1}),
-    "deepseek": ("deepseek", "ChatDeepSeek", "base_url", _KEYED | {"model": "deepseek-chat"}),
-    "xai": ("xai", "ChatXAI", "base_url", _KEYED | {"model": "grok-4.3"}),
+    "deepseek": ("deepseek", "ChatDeepSeek", "api_base", _KEYED | {"model": "deepseek-chat"}),
+    "xai": ("xai", "ChatXAI", "xai_api_base", _KEYED | {"model": "grok-4.3"}),
     "openrouter": ("openrouter", "ChatOpenRouter", "base_url", _KEYED | {"model": "openai/gpt-4o"}),
 }
 
 
 def client(name, url, **options):
     package, class_name, url_argument, defaults = _CLIENTS[name]
-    model_class = getattr(import_module(f"langchain_{package}"), class_name)
+    model_class = getattr(client_package(f"langchain_{package}"), class_name)
     return model_class(**{url_argument: url} | defaults | options)
 
 

@@ -1,6 +1,18 @@
 """Real LangChain clients, pointed at a loopback provider. Each imports its package late."""
 
+from importlib import import_module
+from importlib.metadata import version
+
 VENDORS = ("openai", "anthropic", "google")
+ON_OLDEST_LANGCHAIN = version("langchain-core").startswith("1.0.")
+
+
+def client_package(name):
+    if ON_OLDEST_LANGCHAIN and name in ("langchain_google_genai", "langchain_openrouter"):
+        import pytest
+
+        pytest.skip(f"{name} over HTTP needs a newer langchain-core than 1.0")
+    return import_module(name)
 
 
 def chat_model(url, vendor="openai", **options):
@@ -15,10 +27,9 @@ def chat_model(url, vendor="openai", **options):
 
         return ChatAnthropic(**{"model": "claude-sonnet-4-6", "base_url": url} | options)
     if vendor == "google":
-        from langchain_google_genai import ChatGoogleGenerativeAI
-
+        model_class = client_package("langchain_google_genai").ChatGoogleGenerativeAI
         options["max_retries"] += 1  # this client counts attempts
-        return ChatGoogleGenerativeAI(**{"model": "gemini-2.5-pro", "base_url": url} | options)
+        return model_class(**{"model": "gemini-2.5-pro", "base_url": url} | options)
     raise ValueError(f"{vendor!r} is not one of {VENDORS}")
 
 
