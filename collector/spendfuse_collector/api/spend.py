@@ -18,7 +18,6 @@ from spendfuse_collector.reports.times import iso_time
 router = APIRouter(tags=["reports"])
 
 MAX_GROUPS = 16
-MAX_ROWS = 250_000
 
 
 class Figures(BaseModel):
@@ -54,7 +53,7 @@ async def get_spend(
         list[str],
         Query(description="Labels, and one of hour, day, week and month, with commas between."),
     ] = [],  # noqa: B006
-    limit: Annotated[int | None, Query(ge=1, le=MAX_ROWS, description="The first rows.")] = None,
+    limit: Annotated[int | None, Query(ge=1, le=10**9, description="The first rows.")] = None,
 ) -> Response:
     """In order of time, then dearest first. Any other parameter filters by that label."""
     names = list(dict.fromkeys(",".join(by).replace(",", " ").split()))
@@ -69,11 +68,7 @@ def _report(
     conn: Connection, rules: RuleSet, by: list[str], selection: Selection, limit: int | None
 ) -> bytes:
     since, until = selection.since, selection.until
-    found = spend(conn, rules, by, since, until, where=selection.where, limit=limit or MAX_ROWS + 1)
-    if len(found) > MAX_ROWS:
-        raise ValueError(
-            f"that is over {MAX_ROWS:,} rows; ask for fewer labels, a shorter time, or a `limit`"
-        )
+    found = spend(conn, rules, by, since, until, where=selection.where, limit=limit)
     starts = {row.start for row in found}
     times = {start: iso_time(start, rules.timezone) for start in starts if start is not None}
     rows = [

@@ -13,6 +13,7 @@ from spendfuse_collector.ingest.otlp import JSON, TooLarge, gunzip
 from spendfuse_collector.ingest.reader import SpanReader
 from spendfuse_collector.ingest.recording import Recorded, record
 from spendfuse_collector.service import Collector
+from spendfuse_collector.store.database import Unavailable
 from spendfuse_collector.store.entries import Entry
 
 TRANSACTION_ENTRIES = 512
@@ -143,29 +144,33 @@ class Intake:
         self._writes.append(write)
         if self._writer is None or self._writer.done():
             self._writer = asyncio.create_task(self._write_all())
-        too_old = (await write.done).too_old
+        too_old = (await asyncio.shield(write.done)).too_old
         return sum(entry.key in too_old for entry in entries) if too_old else 0
 
     async def _write_all(self) -> None:
         """One transaction at a time, so leases find a connection. Small requests share one."""
         while self._writes:
             group = [self._writes.popleft()]
-            entries = list(group[0].entries)
-            while (
-                self._writes and len(entries) + len(self._writes[0].entries) <= TRANSACTION_ENTRIES
-            ):
+            room = TRANSACTION_ENTRIES - len(group[0].entries)
+            while self._writes and len(self._writes[0].entries) <= room:
                 group.append(self._writes.popleft())
-                entries += group[-1].entries
-            try:
-                recorded = await self._commit(entries)
-            except Exception as error:
-                for write in group:
-                    if not write.done.done():
-                        write.done.set_exception(error)
+                room -= len(group[-1].entries)
+            await self._settle(group)
+
+    async def _settle(self, group: list[_Write]) -> None:
+        outcome: Recorded | Exception
+        try:
+            outcome = await self._commit([entry for write in group for entry in write.entries])
+        except Exception as error:
+            outcome = error
+        for write in group:
+            if not isinstance(outcome, Exception):
+                write.done.set_result(outcome)
+            elif len(group) == 1 or isinstance(outcome, Unavailable):
+                write.done.set_exception(outcome)
             else:
-                for write in group:
-                    if not write.done.done():
-                        write.done.set_result(recorded)
+                # Whatever one request did, it must not fail those that shared its transaction.
+                await self._settle([write])
 
     async def _commit(self, entries: list[Entry]) -> Recorded:
         collector = self._collector

@@ -256,7 +256,7 @@ def _read_ours(entry: Entry, attributes: Attributes) -> bool:
     entry.leases, entry.crossed = _texts(get(names.LEASES)), _texts(get(names.CROSSED))
     if isinstance(shape := get(names.SHAPE), str) and len(shape) <= limits.MAX_SHAPE_CHARS:
         entry.shape = shape if shape.isprintable() else None
-    source, cost = get(names.COST_SOURCE), get(names.COST_NANO_USD)
+    source, cost = get(names.COST_SOURCE, ""), get(names.COST_NANO_USD)
     if source in _SOURCES:
         entry.cost_source = source
     if cost is not None and source != "unpriced":

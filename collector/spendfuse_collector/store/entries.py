@@ -168,7 +168,7 @@ def from_row(row: Sequence[Any]) -> Entry:
     # By position: several times quicker than by name, and audits read a whole day.
     values = tuple(row)
     requests, _, _, input_tokens, output_tokens, cost_nano_usd, _ = values[4:11]
-    fields = (
+    fields: tuple[Any, ...] = (
         *values[:3],
         values[20],
         labels_from(values[11:20]),

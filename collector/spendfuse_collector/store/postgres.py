@@ -15,6 +15,8 @@ from spendfuse_collector.store.backend import T, Unavailable
 from spendfuse_collector.store.dialect import CHANNEL
 
 _CONNECT_SECONDS = 5
+# A server that vanishes without a word would otherwise keep ingest waiting for many minutes.
+_STATEMENT_SECONDS = 120
 _POOL_SIZE = 8
 # SQLSTATEs of connections, standbys, logins, deadlocks, resources, locks and shutdowns.
 _PASSING_STATES = ("08", "25006", "25P03", "28", "40", "53", "55P03", "57", "58", "3D")
@@ -67,7 +69,11 @@ class Postgres:
         return await asyncpg.connect(self._dsn, timeout=_CONNECT_SECONDS, statement_cache_size=0)
 
     def _engine(self, isolation: str, settings: dict[str, str]) -> AsyncEngine:
-        arguments: dict[str, Any] = {"dsn": self._dsn, "timeout": _CONNECT_SECONDS}
+        arguments: dict[str, Any] = {
+            "dsn": self._dsn,
+            "timeout": _CONNECT_SECONDS,
+            "command_timeout": _STATEMENT_SECONDS,
+        }
         if self._pooled:
             # The next transaction may get another server, which knows no statement or setting.
             arguments["statement_cache_size"] = arguments["prepared_statement_cache_size"] = 0

@@ -35,6 +35,8 @@ from spendfuse_collector.store.tables.ledger import (
     rollups,
 )
 
+_MOST_ROWS = 250_000
+
 Where = Mapping[str, Sequence[str]]
 # A table, the rows to take from it, and whether they are added or subtracted.
 _Part = tuple[Table, list[ColumnElement[bool]], int]
@@ -53,6 +55,7 @@ def sum_calls(
     """Rows of the labels in `by`, then `TOTALS`. With a `limit`, the dearest.
 
     With `period_start` each row begins with a moment in its period, and a period may have several.
+    Raises ValueError rather than fill the memory.
     """
     columns = {label_column(name) for name in (*by, *where)}
     days = list_days(conn, since, until)
@@ -75,8 +78,14 @@ def sum_calls(
     # Subtraction, and twins that were taken back, leave groups with nothing in them.
     query = query.having(or_(*(total != 0 for total in sums.values())))
     if limit is not None:
-        query = query.order_by(sums["nano_usd"].desc(), sums["calls"].desc(), *keys).limit(limit)
-    return conn.execute(query).all()
+        query = query.order_by(sums["nano_usd"].desc(), sums["calls"].desc(), *keys)
+    found = conn.execute(query.limit(min(limit or _MOST_ROWS + 1, _MOST_ROWS + 1))).all()
+    if len(found) > _MOST_ROWS:
+        raise ValueError(
+            f"that is over {_MOST_ROWS:,} rows; ask for fewer labels, a shorter time, "
+            "or a `limit` with no period"
+        )
+    return found
 
 
 def _plan(

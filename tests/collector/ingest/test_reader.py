@@ -296,7 +296,7 @@ def test_json_with_any_part_replaced_is_read_or_refused(path, junk):
     body = {"root": as_json(export_request([our_span(tenant="a")]))}
     holder, key = body, "root"
     for step in path:
-        if isinstance(node := holder[key], dict | list):
+        if isinstance(node := holder[key], dict | list) and node:
             holder, key = (
                 node,
                 (list(node) if isinstance(node, dict) else range(len(node)))[step % len(node)],
