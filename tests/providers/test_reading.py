@@ -203,6 +203,16 @@ async def test_claudes_advisor_and_compaction_passes_are_added(server):
     assert [model for model, _ in reading.passes] == [None, None, "claude-opus-4-8"]
 
 
+@pytest.mark.parametrize(("written", "total"), [(0, Usage(10, 20)), (3, Usage(22, 23))])
+async def test_a_model_that_declined_is_paid_once_it_has_written(server, written, total):
+    declined = {"type": "message", "model": "claude-fable-5", "input_tokens": 12}
+    fallback = {"type": "fallback_message", "model": "claude-opus-4-8"} | COUNTS
+    closing = COUNTS | {"iterations": [declined | {"output_tokens": written}, fallback]}
+    answer = events(*claude_events(COUNTS, closing, model="claude-fable-5"))
+    reading = await read(server.client("anthropic", answer), "stream")
+    assert (reading.usage, reading.model) == (total, "claude-opus-4-8")
+
+
 async def test_other_makers_on_bedrock_are_read_from_its_own_counts(server):
     counts = {"x-amzn-bedrock-input-token-count": "10", "x-amzn-bedrock-output-token-count": "20"}
     body = {"generation": "Hi", "stop_reason": "length"}

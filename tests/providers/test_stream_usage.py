@@ -15,7 +15,7 @@ from tests.support.canned import (
 )
 
 TEXT = (chunk("Hi"), chunk("!", finish="stop"))
-TOOL = {"name": "f", "description": "", "parameters": {"properties": {"stream_options": {}}}}
+TOOL = {"name": "f", "description": "", "parameters": {"properties": {"stream": {}, "n": {}}}}
 
 
 def only_when_asked(request):
@@ -33,6 +33,7 @@ def received(chunks):
     [
         {},
         {"stream_options": {"include_usage": False}},
+        {"extra_body": {"stream_options": {"include_usage": False}, "x": {"stream": False}}},
         {"tools": [{"type": "function", "function": TOOL}]},
     ],
 )
@@ -43,6 +44,21 @@ async def test_usage_is_asked_for_and_kept_from_the_program(server, way, kwargs)
         assert received(await call(model, way, **kwargs)) == received(unwatched)
     assert exchange.reading().usage == Usage(10, 20)
     assert server.bodies[1] == server.bodies[0] | {"stream_options": {"include_usage": True}}
+
+
+async def test_an_answer_with_one_empty_choice_is_kept_from_the_program_too(server):
+    answer = chunk(usage=tokens(10, 20)) | {"choices": [{"index": 0, "delta": {}}]}
+    with watched() as exchange:
+        chunks = await call(server.client("openai", events(*TEXT, answer, done=True)), "stream")
+    assert not any(piece.usage_metadata for piece in chunks)
+    assert exchange.reading().usage == Usage(10, 20)
+
+
+async def test_usage_on_a_chunk_of_the_reply_reaches_the_program(server):
+    answer = events(chunk("Hi"), chunk("", tokens(10, 20), "stop"), done=True)
+    with watched():
+        chunks = await call(server.client("openai", answer), "stream")
+    assert any(piece.usage_metadata for piece in chunks)
 
 
 async def test_a_program_that_asks_for_usage_gets_it(server):

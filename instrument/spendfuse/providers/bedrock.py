@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from spendfuse.pricing.usage import Usage
-from spendfuse.providers.formats import AnthropicReply, Json, Reply, count, extract, objects, part
+from spendfuse.providers.extraction import extract
+from spendfuse.providers.formats import AnthropicReply, Json, Reply, count, objects, part
 
 # Each count of the Converse API, as InvokeModel names it in a header and in a stream's last chunk.
 _INVOKE_COUNTS = {
@@ -38,7 +39,7 @@ class ConverseReply(Reply):
         return usage == Usage() or usage.makes_sense()
 
     def usage(self) -> Usage | None:
-        return extract("aws", "default", {"usage": self.report})
+        return extract("aws", "default", self.report)
 
 
 class InvokeReply(AnthropicReply):
@@ -75,4 +76,4 @@ class InvokeReply(AnthropicReply):
 
     def usage(self) -> Usage | None:
         counts = {"outputTokens": 0} | self._counts
-        return super().usage() or extract("aws", "default", {"usage": counts})
+        return super().usage() or extract("aws", "default", counts)

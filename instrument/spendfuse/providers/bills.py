@@ -10,6 +10,9 @@ _SENSELESS_USD = 10**6
 
 def billed_nano_usd(report: Mapping[str, Any]) -> int | None:
     cost = report.get("cost")  # OpenRouter, and gateways that copy it
+    ticks = report.get("cost_in_usd_ticks")  # xAI; those who resell it leave this at 0
+    if cost is None and not ticks:
+        return None
     if isinstance(cost, dict):  # Perplexity
         cost = cost.get("total_cost")
     amounts = [cost]
@@ -19,7 +22,7 @@ def billed_nano_usd(report: Mapping[str, Any]) -> int | None:
         amounts.append(
             details.get("upstream_inference_cost") if isinstance(details, dict) else None
         )
-    elif cost is None and isinstance(ticks := report.get("cost_in_usd_ticks"), int):
+    elif cost is None and isinstance(ticks, int):
         amounts = [min(ticks, _SENSELESS_USD * _XAI_TICKS_PER_USD) / _XAI_TICKS_PER_USD]
     usd = 0.0
     for amount in amounts:

@@ -41,9 +41,9 @@ class Abandoned(BaseException):
 class Attempt:
     """One request."""
 
-    def __init__(self, exchange: Exchange, body: Body) -> None:
-        self.exchange = exchange
+    def __init__(self, body: Body) -> None:
         self.body = body
+        self.stop: BaseException | None = None  # the exchange's, once that is aborted
         self.fate: Fate = "unknown"
         self.over = False  # nothing more will arrive, and the connection may be someone else's
         self.broken = False  # it failed, or its reply broke off
@@ -56,7 +56,7 @@ class Attempt:
     def connected(self, connection_socket: Any) -> None:
         self.socket = connection_socket
         # The call may have been stopped while there was no socket to shut.
-        if self.exchange.stop is not None:
+        if self.stop is not None:
             self.hang_up()
 
     def answered(self, status: int) -> None:
@@ -73,13 +73,13 @@ class Attempt:
         ):
             self.fate = "unsent"
         if isinstance(error, Exception):
-            self.exchange.raise_if_aborted()
+            _raise_if_any(self.stop)
 
     def ended(self) -> None:
         """The reply has been read to its end."""
         self.over = True
         # To a reply that has no stated length, a connection that we shut looks like its end.
-        self.exchange.raise_if_aborted()
+        _raise_if_any(self.stop)
         self.body.end()
 
     def watch(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
@@ -113,7 +113,7 @@ class Exchange:
     __slots__ = ("_attempts", "_gate", "closed", "requests", "stop")
 
     def __init__(self, gate: Gate) -> None:
-        self._gate = gate
+        self._gate: Gate | None = gate
         self._attempts: list[Attempt] = []
         self.stop: BaseException | None = None
         self.requests = 0
@@ -137,10 +137,20 @@ class Exchange:
             faults.report("reading a provider's usage")
             return None
 
+    @property
+    def is_busy(self) -> bool:
+        """Whether a reply is still on its way."""
+        return any(attempt.is_open() for attempt in self._attempts)
+
+    def set_aside(self) -> None:
+        """The requests so far have been charged: from now on only later ones are reported."""
+        self._attempts, self.requests = [], 0
+
     def abort(self, error: BaseException | None = None) -> None:
         """Break off from any thread. A stalled read raises `error`, as does any later request."""
         self.stop = self.stop or error or Abandoned()
         for attempt in self._attempts:
+            attempt.stop = self.stop
             attempt.hang_up()
 
     def close(self) -> None:
@@ -165,24 +175,21 @@ class Exchange:
             self.abort()
         # Threads and tasks that began during the call keep it in their context.
         self.closed = self.stop is None
+        self._gate = None  # it holds us, and the cycle would keep the prompt until a collection
         for attempt in self._attempts:
             attempt.over = True
         return still_open
 
     # The rest is for the hooks.
 
-    def raise_if_aborted(self) -> None:
-        if self.stop is not None:
-            raise self.stop from None
-
     def begin(self, body: Body) -> Attempt:
-        if previous := self._failure_to_repeat():
-            self._gate.retry(previous)
+        if (previous := self._failure_to_repeat()) and (gate := self._gate) is not None:
+            gate.retry(previous)
         return self._add(body)
 
     async def abegin(self, body: Body) -> Attempt:
-        if previous := self._failure_to_repeat():
-            await self._gate.aretry(previous)
+        if (previous := self._failure_to_repeat()) and (gate := self._gate) is not None:
+            await gate.aretry(previous)
         return self._add(body)
 
     def forget(self, attempt: Attempt) -> None:
@@ -192,7 +199,7 @@ class Exchange:
 
     def _failure_to_repeat(self) -> Failure | None:
         """A request that follows no failure is the call's first, or another of its batches."""
-        self.raise_if_aborted()
+        _raise_if_any(self.stop)
         for attempt in self._attempts[-_MOST_AT_ONCE:]:
             if attempt.broken and not attempt.repeated:
                 attempt.repeated = True
@@ -200,8 +207,10 @@ class Exchange:
         return None
 
     def _add(self, body: Body) -> Attempt:
-        attempt = Attempt(self, body)
+        attempt = Attempt(body)
         self._attempts.append(attempt)
+        if self.stop is not None:  # another thread has just aborted, and may have missed this one
+            attempt.stop = self.stop
         self.requests += 1
         return attempt
 
@@ -220,6 +229,11 @@ def watching() -> Exchange | None:
     """The exchange that a request made now belongs to."""
     exchange = active.get()
     return exchange if exchange and not exchange.closed and not sending.get() else None
+
+
+def _raise_if_any(stop: BaseException | None) -> None:
+    if stop is not None:
+        raise stop from None
 
 
 def _combine(readings: list[Reading]) -> Reading:

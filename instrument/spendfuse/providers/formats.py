@@ -6,9 +6,9 @@ import json
 import re
 from typing import Any, ClassVar
 
-from spendfuse.pricing.catalog import price_list
 from spendfuse.pricing.usage import Reading, Usage, add_up
 from spendfuse.providers.bills import billed_nano_usd
+from spendfuse.providers.extraction import extract
 
 Json = dict[str, Any]
 
@@ -68,6 +68,10 @@ class ChatReply(Reply):
 
     last_with = (b'prompt_tokens"', b'"model"', b'"service_tier"')
     each_with = (b'"length"',)
+    # Mistral's, DeepSeek's, Moonshot's and Databricks' own spellings.
+    _CACHE_READS = frozenset(
+        {"num_cached_tokens", "prompt_cache_hit_tokens", "cached_tokens", "cache_read_input_tokens"}
+    )
     _report_is_last = False
 
     def take(self, event: Json) -> None:
@@ -88,13 +92,14 @@ class ChatReply(Reply):
     def usage(self) -> Usage | None:
         report = self.report
         if "citation_tokens" in report or "num_search_queries" in report:
-            return extract("perplexity", "default", {"usage": report})
-        usage = extract("openai", "chat", {"usage": report})
+            return extract("perplexity", "default", report)
+        usage = extract("openai", "chat", report)
         if usage is None:
             return None
-        # Mistral's, DeepSeek's and Moonshot's own spellings.
-        for key in ("num_cached_tokens", "prompt_cache_hit_tokens", "cached_tokens"):
-            usage.cache_read_tokens = usage.cache_read_tokens or count(report, key)
+        if not report.keys().isdisjoint(self._CACHE_READS):
+            usage.cache_read_tokens = usage.cache_read_tokens or max(
+                count(report, key) for key in self._CACHE_READS
+            )
         uncounted = count(report, "total_tokens") - usage.input_tokens - usage.output_tokens
         if uncounted > 0:
             audio_tokens = (usage.details or {}).get("input_audio_tokens")
@@ -158,26 +163,33 @@ class ResponsesReply(Reply):
             # Opening a page that a search found, or looking within it, is free.
             if fee and part(item, "action").get("type", "search") == "search":
                 fees[fee] = fees.get(fee, 0) + 1
-        return extract("openai", "responses", {"usage": self.report}, fees)
+        return extract("openai", "responses", self.report, fees)
 
 
 class AnthropicReply(Reply):
     each_with: ClassVar[tuple[bytes, ...]] = (b'"message_start"', b'"message_delta"')
+    _INPUTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
     _stopped = False
 
     def take(self, event: Json) -> None:
         message = part(event, "message") or event
-        # The closing event repeats some counts, raises some and leaves others out.
         report = part(message, "usage")
-        # Gateways put zeros where they have nothing to say.
-        says_input = any(count(report, key) for key in report if key.endswith("input_tokens"))
-        for key, value in report.items():
-            if value or (value is not None and (says_input or key not in self.report)):
-                self.report[key] = value
+        if self.report:
+            self._merge(report)
+        else:
+            self.report = report
         self.note(model=message.get("model"), response_id=message.get("id"), tier=self._tier())
         self._stopped = self._stopped or event.get("type") in ("message", "message_delta")
         if (part(event, "delta") or message).get("stop_reason") == "max_tokens":
             self.facts.hit_limit = True
+
+    def _merge(self, report: Json) -> None:
+        """The closing event repeats some counts, raises some and leaves others out."""
+        # Gateways put zeros where they have nothing to say.
+        says_input = any(map(report.get, self._INPUTS))
+        for key, value in report.items():
+            if value or (value is not None and (says_input or self.report.get(key) is None)):
+                self.report[key] = value
 
     def _tier(self) -> object:
         if self.report.get("speed") == "fast":
@@ -190,39 +202,30 @@ class AnthropicReply(Reply):
         return self._stopped
 
     def usage(self) -> Usage | None:
-        usage = extract("anthropic", "default", {"usage": self.report})
-        # These passes are billed but left out of the totals, and an advisor is another model.
+        usage = extract("anthropic", "default", self.report)
+        if usage is None or not (steps := objects(self.report.get("iterations"))):
+            return usage
+        fallback = next((step for step in steps if step.get("type") == "fallback_message"), {})
+        self.note(model=fallback.get("model"))  # a stream has opened under the first model's name
         passes = [
             (str(step.get("model") or "") or None, step_usage)
-            for step in objects(self.report.get("iterations"))
-            if step.get("type") in ("compaction", "advisor_message")
-            and (step_usage := extract("anthropic", "default", {"usage": step}))
+            for step in steps
+            if _is_billed_apart(step, fallback)
+            and (step_usage := extract("anthropic", "default", step))
         ]
-        if usage is None or not passes:
+        if not passes:
             return usage
         self.facts.passes = [(None, usage), *passes]
         return add_up(step_usage for _, step_usage in self.facts.passes)
 
 
-def extract(
-    provider: str, flavor: str, body: Json, fees: dict[str, int] | None = None
-) -> Usage | None:
-    """What genai-prices finds in `body`, plus `fees`; None if counts are missing or negative."""
-    try:
-        _, found = (
-            price_list().find_provider(None, provider, None).extract_usage(body, api_flavor=flavor)
-        )
-    except (ValueError, AttributeError):  # the latter for a modality that is not text
-        return None
-    counts = {key: int(value) for key, value in (vars(found) | (fees or {})).items() if value}
-    return Usage(
-        counts.pop("input_tokens", 0),
-        counts.pop("output_tokens", 0),
-        counts.pop("cache_read_tokens", 0),
-        counts.pop("cache_write_tokens", 0),
-        counts.pop("output_reasoning_tokens", 0),
-        counts or None,
-    )
+def _is_billed_apart(step: Json, fallback: Json) -> bool:
+    """Whether a pass of Claude's is billed but left out of the totals."""
+    if step.get("type") in ("compaction", "advisor_message"):
+        return True
+    # A model that declined is paid once it has written anything; the totals are the fallback's.
+    declined = fallback and step.get("model") not in (None, fallback.get("model"))
+    return bool(declined and step.get("output_tokens"))
 
 
 # A server may send anything, so these give nothing where the expected type isn't there.

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 
 from spendfuse.pricing.usage import Usage
-from spendfuse.providers.formats import Json, Reply, count, extract, objects, part
+from spendfuse.providers.extraction import extract
+from spendfuse.providers.formats import Json, Reply, count, objects, part
 
 # These charge once for a grounded prompt; later models charge for each query.
 _CHARGES_BY_PROMPT = re.compile(r"gemini-[12]\b")
@@ -80,4 +81,4 @@ class InteractionsReply(Reply):
 
 def _usage(report: Json, model: str | None, queries: int) -> Usage | None:
     searches = min(queries, 1) if _CHARGES_BY_PROMPT.search(model or "") else queries
-    return extract("google", "default", {"usageMetadata": report}, {"web_searches": searches})
+    return extract("google", "default", report, {"web_searches": searches})

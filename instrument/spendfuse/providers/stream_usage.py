@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import json
-import re
 from typing import Any
 
-from spendfuse.providers.formats import parse, part
+from spendfuse.providers.formats import Json, objects, parse, part
 
-_STREAMS = re.compile(rb'"stream":\s*true')
-_QUESTION = b',"stream_options":{"include_usage":true}}'
 _USAGE = b'prompt_tokens"'
 _MOST_SERVERS = 1024
 
@@ -20,32 +17,39 @@ _takes_question: dict[str, bool] = {}
 def with_question(request: Any) -> Any | None:
     """A copy of an httpx request that also asks for usage; None if there is no need or no way."""
     headers = request.headers
+    if "content-length" not in headers:
+        return None
+    head, tail = _split_at_stream(request.read())
+    if tail.get("stream") is not True or part(tail, "stream_options").get("include_usage"):
+        return None
     if (
         # OpenAI's SDK has this header. So has Groq's, whose server sends usage unasked.
         "x-stainless-lang" not in headers
         or "Groq" in headers.get("user-agent", "")
-        or "content-length" not in headers
         or headers.get("authorization", "").startswith("AWS4-")  # the body is signed
+        or _takes_question.get(_server(request)) is False
     ):
         return None
-    content = request.read()
-    if not _STREAMS.search(content) or _takes_question.get(_server(request)) is False:
-        return None
-    if b'"stream_options"' in content or b'"tools"' in content or b'"response_format"' in content:
-        # Only a parse tells a top-level key from one in a tool's schema.
-        body = parse(content)
-        if not isinstance(body, dict) or body.get("stream") is not True:
-            return None
-        if (options := part(body, "stream_options")).get("include_usage"):
-            return None
-        content = json.dumps(body | {"stream_options": options | {"include_usage": True}}).encode()
-    else:
-        content = content.rstrip().removesuffix(b"}") + _QUESTION
+    tail["stream_options"] = part(tail, "stream_options") | {"include_usage": True}
+    content = b"".join((head, json.dumps(tail).encode()[1:]))
     headers = headers.copy()
     headers["content-length"] = str(len(content))
     return type(request)(
         request.method, request.url, headers=headers, content=content, extensions=request.extensions
     )
+
+
+def _split_at_stream(content: bytes) -> tuple[memoryview, Json]:
+    """The bytes before the body's `stream`, and the fields from there on.
+
+    The SDK writes the messages first, and `stream_options` later, so a long history is not read.
+    """
+    at = len(content)
+    while (at := content.rfind(b'"stream":', 0, at)) > 0:
+        # From a key of that name in a tool's schema, the rest is not one object.
+        if isinstance(tail := parse(b"{" + content[at:]), dict):
+            return memoryview(content)[:at], tail
+    return memoryview(b""), {}
 
 
 def may_object_to_question(request: Any, status: int) -> bool:
@@ -91,7 +95,11 @@ def _is_answer(line: bytes) -> bool:
     if _USAGE not in line or not line.startswith(b"data:"):
         return False
     event = parse(line.removeprefix(b"data:"))
-    if not isinstance(event, dict) or event.get("choices") or event.get("error"):
+    if not isinstance(event, dict) or event.get("error"):
         return False
+    # LiteLLM's proxy puts one empty choice in it.
+    for choice in objects(event.get("choices")):
+        if choice.get("finish_reason") or choice.get("delta") != {}:
+            return False
     # A router sends its bill whether asked or not, so the program would have had that event.
     return "cost" not in part(event, "usage")

@@ -10,7 +10,7 @@ from spendfuse import faults
 from spendfuse.providers import stream_usage
 from spendfuse.providers.bedrock import InvokeReply
 from spendfuse.providers.body import Body
-from spendfuse.providers.exchange import Attempt, sending, watching
+from spendfuse.providers.exchange import Attempt, Exchange, sending, watching
 from spendfuse.providers.formats import ChatReply
 from spendfuse.providers.routes import reply_format
 from spendfuse.providers.stream_usage import AnswerFilter
@@ -43,7 +43,7 @@ def send(wrapped: Callable[..., Any], _: object, args: Args, kwargs: Kwargs) -> 
     finally:
         sending.reset(token)
     attempt.close = response.close
-    _follow(attempt, request, response, asked=asking is not None)
+    _follow(exchange, attempt, request, response, asked=asking is not None)
     return response
 
 
@@ -68,7 +68,7 @@ async def asend(wrapped: Callable[..., Any], _: object, args: Args, kwargs: Kwar
     finally:
         sending.reset(token)
     attempt.aclose = response.aclose
-    _follow(attempt, request, response, asked=asking is not None)
+    _follow(exchange, attempt, request, response, asked=asking is not None)
     return response
 
 
@@ -86,14 +86,17 @@ def _plan(args: Args, kwargs: Kwargs) -> tuple[Any, Any, Body] | None:
         return None
 
 
-def _follow(attempt: Attempt, request: Any, response: Any, *, asked: bool) -> None:
+def _follow(
+    exchange: Exchange, attempt: Attempt, request: Any, response: Any, *, asked: bool
+) -> None:
     try:
         response.request = request
-        if response.has_redirect_location:
-            attempt.exchange.forget(attempt)
+        status = response.status_code
+        if status >= 300 and response.has_redirect_location:
+            exchange.forget(attempt)
             return
-        attempt.answered(response.status_code)
-        if not response.is_success:
+        attempt.answered(status)
+        if attempt.fate == "rejected":
             return
         if asked:
             stream_usage.remember(request, takes_question=True)
