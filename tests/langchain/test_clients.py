@@ -83,11 +83,22 @@ def test_a_copy_never_raises_the_limit(server):
     assert sent_limits(server, *with_output_limit(model, {}, 300)) == [100]
 
 
-def test_deepseek_behind_openais_client_gets_the_spelling_that_it_knows():
-    model = client("openai", "https://api.deepseek.com/v1", model="deepseek-chat")
-    _, kwargs = with_output_limit(model, {}, 300)
-    assert kwargs == {"extra_body": {"max_tokens": 300}}
-    assert describe(model, kwargs, BOOK).output_limit == 300
+@pytest.mark.parametrize(
+    "url", ["https://api.deepseek.com/v1", "https://api.z.ai/api/paas/v4", "http://gpu:11434/v1"]
+)
+def test_a_server_behind_openais_client_gets_the_spelling_that_it_knows(url, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", url)
+    for model in (client("openai", url, max_tokens=900), client("openai", None, max_tokens=900)):
+        assert describe(model, {}, BOOK).output_limit is None  # as sent, it is ignored
+        copy, kwargs = with_output_limit(model, {}, 300)
+        assert kwargs == {"extra_body": {"max_tokens": 300}}
+        assert describe(copy, kwargs, BOOK).output_limit == 300
+
+
+def test_the_responses_api_has_one_spelling_on_every_server():
+    copy, kwargs = with_output_limit(client("responses", "https://api.deepseek.com"), {}, 300)
+    payload = copy._get_request_payload("Hello", **kwargs)
+    assert (payload["max_output_tokens"], payload.get("extra_body")) == (300, None)
 
 
 def test_a_class_is_not_free_because_of_its_name():
@@ -174,6 +185,7 @@ def test_a_stand_in_is_not_sent_what_it_would_refuse(server):
         ("openai", {}, {"web_search_options": {}}, {"server_tools": 1}),
         ("openai", {"extra_body": {"n": 2}}, {}, {"n": 2}),
         ("completions", {"best_of": 5}, {}, {"n": 5}),
+        ("responses", {}, {}, {"min_output_tokens": 16}),
         ("responses", {}, {"previous_response_id": "r1"}, {"stored_context": True}),
         (
             "responses",

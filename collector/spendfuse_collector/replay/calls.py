@@ -86,7 +86,7 @@ class PlannedCall:
     def demand(self, book: PriceBook) -> Demand:
         size = _Size(self.input_bound, self.usage.input_tokens)
         if self.cost_nano_usd is not None and not self.amounts[1]:
-            whole = Rates(0, 0, self.cost_nano_usd, 0, None)  # known only by its cost
+            whole = Rates(0, 0, self.cost_nano_usd, 0)  # known only by its cost
             return Demand(size, lambda _: whole, 0, messages=self.messages)
         provider, model = self.labels.get("provider", ""), self.labels.get("model", "")
         writes = self.usage.cache_write_tokens > 0

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from spendfuse.langchain.dialects import CALL, FIELD, MODEL_KWARGS, Dialect, dialect_of
+from spendfuse.langchain.dialects import CALL, FIELD, MODEL_KWARGS, Dialect, dialect_of, url_of
 from spendfuse.pricing.book import PriceBook
 
 Kwargs = dict[str, Any]
@@ -36,9 +36,10 @@ _SERVER_TOOL_OPTIONS = ("web_search_options", "search_parameters", "plugins", "m
 _RARE_OPTIONS = (
     *_STORED_CONTEXT,
     *_SERVER_TOOL_OPTIONS,
-    *("tools", "extra_body", "thinking", "additional_model_request_fields", "service_tier"),
-    *("speed", "cache_control", "candidate_count", "best_of", "generation_config"),
+    *("extra_body", "thinking", "additional_model_request_fields", "service_tier", "speed"),
+    *("cache_control", "candidate_count", "best_of", "generation_config", "use_responses_api"),
 )
+_LEAST_RESPONSES_TOKENS = 16  # OpenAI's Responses API rejects a lower limit
 _REASONING_OPTIONS = ("reasoning", "reasoning_effort", "effort", "thinking", "verbosity")
 _LIMIT_NAMED = re.compile(
     r"max[_ ]?(completion|output|new)?[_ ]?tokens|maximum (output )?tokens|context length", re.I
@@ -71,7 +72,7 @@ def describe(model: Any, kwargs: Kwargs, book: PriceBook) -> Client:
     name = (kwargs and _first_text(kwargs, _NAME_ARGUMENTS)) or own_name
     profile = fields.get("profile") if name == own_name else None
     client = Client(
-        book.provider_for(dialect.provider, _url(fields, dialect), name),
+        book.provider_for(dialect.provider, url_of(fields, dialect), name),
         name,
         _output_limit(dialect, fields, kwargs, options),
         book.max_output_tokens(name)
@@ -81,6 +82,8 @@ def describe(model: Any, kwargs: Kwargs, book: PriceBook) -> Client:
     )
     if any(map(options.get, _RARE_OPTIONS)) or "web_search_options" in options:
         _describe_options(client, options, fields)
+    for tool in options.get("tools") or ():
+        client.server_tools += _server_tool_calls(tool)
     return client
 
 
@@ -174,16 +177,6 @@ def _positive(value: object) -> int | None:
     return int(value) if isinstance(value, int | float) and 1 <= value < 2**53 else None
 
 
-def _url(fields: Mapping[str, Any], dialect: Dialect) -> str | None:
-    if url := _first_text(fields, dialect.url_fields):
-        return url
-    # OpenAI's SDK reads OPENAI_BASE_URL by itself, and may have been handed over ready-made.
-    if "openai_api_base" in dialect.url_fields:
-        sdk = getattr(fields.get("client") or fields.get("async_client"), "_client", None)
-        return str(sdk.base_url) if sdk is not None else None
-    return None
-
-
 def _model_name(model: Any, fields: Mapping[str, Any], dialect: Dialect, book: PriceBook) -> str:
     name = _first_text(fields, _NAME_FIELDS)
     if dialect.provider == "azure" and (deployment := _first_text(fields, _DEPLOYMENT_FIELDS)):
@@ -262,12 +255,12 @@ def _describe_options(
     client.n = max(_positive(options.get(key)) or 1 for key in ("n", "best_of", "candidate_count"))
     tier = "fast" if options.get("speed") == "fast" else options.get("service_tier")
     client.tier = tier.lower() if isinstance(tier, str) else None
+    if options.get("use_responses_api"):
+        client.min_output_tokens = _LEAST_RESPONSES_TOKENS
     for thinking in (options.get("thinking"), fields.get("thinking")):
         if isinstance(thinking, dict) and (budget := _positive(thinking.get("budget_tokens"))):
             client.min_output_tokens = max(client.min_output_tokens, budget + 1)
-    client.server_tools = sum(map(_server_tool_calls, options.get("tools") or ())) + sum(
-        options.get(key) not in (None, []) for key in _SERVER_TOOL_OPTIONS
-    )
+    client.server_tools = sum(options.get(key) not in (None, []) for key in _SERVER_TOOL_OPTIONS)
     client.cache_writes = bool(options.get("cache_control"))
     client.stored_context = any(map(options.get, _STORED_CONTEXT))
 

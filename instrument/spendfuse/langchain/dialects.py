@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -47,8 +48,13 @@ _OPENAI = Dialect(
     ),
     (FIELD, "max_tokens"),
 )
-# ChatOpenAI renames the limit to `max_completion_tokens`, which these servers' APIs don't have.
-_HOSTS_WITH_ONLY_MAX_TOKENS = ("https://api.deepseek.com", "https://api.mistral.ai")
+# ChatOpenAI renames the limit to `max_completion_tokens`. Mistral rejects that, and the rest of
+# these ignore it. Port 11434 is Ollama's.
+_KNOWS_ONLY_MAX_TOKENS = re.compile(
+    r"https?://(api\.deepseek\.com|api\.mistral\.ai|api\.z\.ai|open\.bigmodel\.cn|ollama\.com"
+    r"|[^/]+:11434)(/|$)",
+    re.IGNORECASE,
+)
 _OPENAI_WITH_MAX_TOKENS = replace(
     _OPENAI, limits=(("extra_body", ("max_tokens",)),), new_limit=("extra_body", "max_tokens")
 )
@@ -119,6 +125,8 @@ _LOCAL_CLASS_NAMES = frozenset(
     {
         *("ChatLlamaCpp", "LlamaCpp", "LlamaCppEmbeddings", "GPT4All", "GPT4AllEmbeddings", "VLLM"),
         *("HuggingFacePipeline", "HuggingFaceEmbeddings", "FastEmbedEmbeddings", "MLXPipeline"),
+        *("HuggingFaceBgeEmbeddings", "HuggingFaceInstructEmbeddings", "SpacyEmbeddings"),
+        *("OpenVINOEmbeddings", "Model2vecEmbeddings", "CTransformers", "ChatMLX", "Ollama"),
     }
 )
 _COMMON_LIMIT_FIELDS = (
@@ -133,7 +141,7 @@ def dialect_of(model: Any, fields: Mapping[str, Any], kwargs: Mapping[str, Any])
     model_class: type = type(model)
     dialect = _dialect_of_class(model_class)
     if dialect is _OPENAI:
-        if (fields.get("openai_api_base") or "").startswith(_HOSTS_WITH_ONLY_MAX_TOKENS):
+        if _knows_only_max_tokens(url_of(fields, dialect)) and not _uses_responses(model, kwargs):
             return _OPENAI_WITH_MAX_TOKENS
     elif dialect is _INVOKE and fields.get("beta_use_converse_api"):
         return _CONVERSE
@@ -141,12 +149,34 @@ def dialect_of(model: Any, fields: Mapping[str, Any], kwargs: Mapping[str, Any])
         "max_tokens" in kwargs
         and dialect.limits is _OPENAI.limits
         and "max_completion_tokens" in model._default_params
-        and model._use_responses_api({**model._default_params, **kwargs})
+        and _uses_responses(model, kwargs)
     ):
         # On the way to the Responses API, the model's own limit overwrites this argument.
         first = ((CALL, ("max_completion_tokens",)), (FIELD, ("max_tokens",)))
         return replace(dialect, limits=(_EXTRA_BODY, *first, *dialect.limits[1:]))
     return dialect
+
+
+def url_of(fields: Mapping[str, Any], dialect: Dialect) -> str | None:
+    for key in dialect.url_fields:
+        if (url := fields.get(key)) and isinstance(url, str):
+            return url
+    # OpenAI's SDK reads OPENAI_BASE_URL by itself, and may have been handed over ready-made.
+    if "openai_api_base" in dialect.url_fields:
+        sdk = getattr(fields.get("client") or fields.get("async_client"), "_client", None)
+        return None if sdk is None else str(sdk.base_url)
+    return None
+
+
+@functools.lru_cache(256)
+def _knows_only_max_tokens(url: str | None) -> bool:
+    return bool(_KNOWS_ONLY_MAX_TOKENS.match(url or ""))
+
+
+def _uses_responses(model: Any, kwargs: Mapping[str, Any]) -> bool:
+    """Completion models share the dialect, but have no such API."""
+    uses = getattr(model, "_use_responses_api", None)
+    return bool(uses and uses({**model._default_params, **kwargs}))
 
 
 @functools.lru_cache(256)

@@ -177,7 +177,7 @@ class PriceBook:
             return None
         entries, listed_name = self._entries(name)
         is_like = any(price.like for price in entries.values())
-        is_free = catalog.is_local(provider) and not is_like
+        is_free = catalog.is_free(provider, name) and not is_like
         listed = None if is_free else catalog.find_listed(provider, listed_name)
         if is_like and not listed:
             listed = catalog.find_at_maker(listed_name)

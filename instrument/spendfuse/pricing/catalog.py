@@ -18,6 +18,15 @@ if TYPE_CHECKING:
 LOCAL = "local"
 _LOCAL_RUNTIMES = frozenset({LOCAL, "ollama"})
 
+# What langchain-core's stand-ins for tests call themselves. One that is renamed plays that model.
+_FAKE_MODELS = frozenset(
+    {
+        *("fake-chat-model", "fake-list-chat-model", "fake-messages-list-chat-model", "fake-list"),
+        *("generic-fake-chat-model", "parrot-fake-chat-model"),
+        *("FakeEmbeddings", "DeterministicFakeEmbedding"),
+    }
+)
+
 # The clients of these two are used for everybody's models, so their name says little.
 OPEN_PROTOCOLS = frozenset({"openai", "anthropic"})
 
@@ -52,6 +61,10 @@ def price_list() -> DataSnapshot:
 
 def is_local(provider: str) -> bool:
     return provider.lower() in _LOCAL_RUNTIMES
+
+
+def is_free(provider: str, model: str) -> bool:
+    return is_local(provider) or model in _FAKE_MODELS
 
 
 def find_provider(name: str) -> Provider | None:

@@ -33,13 +33,12 @@ class Rates:
     output_nano: float  # a token
     request_nano: int
     tool_call_nano: int  # one call of a tool that the provider runs
-    max_output_tokens: int | None = None
 
 
 class Tariff:
     def __init__(self, prices: Mapping[str, Decimal | TieredPrices], *, exact: bool) -> None:
         """`prices` is by genai-prices' price keys; with none, the model is free."""
-        self.exact = exact  # False: the rates of another tier stand in
+        self.exact = exact or not prices  # False: the rates of another tier stand in
         by_price_key = {unit.price_key: unit for unit in price_list()._registry.units.values()}
         self._units = sorted(
             (by_price_key[key] for key in prices if key in by_price_key),
