@@ -53,7 +53,6 @@ def create_app(collector: Collector) -> FastAPI:
         summary="Spans in; reports, budgets and kills out.",
         static_url="/docs/static",
         redoc_url=None,
-        swagger_ui_oauth2_redirect_url=None,
         # An exporter takes a redirect for success, and drops its batch.
         redirect_slashes=False,
     )

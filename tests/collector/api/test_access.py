@@ -12,6 +12,7 @@ OPEN = {
     "GET /healthz",
     "GET /readyz",
     "GET /docs",
+    "GET /docs/oauth2-redirect",
     "GET /openapi.json",
     "GET /static/x",
     "GET /login",
