@@ -126,7 +126,7 @@ class Summary:
         return f"{'<' * (0 < nano_usd < least)}${shown:,.{decimals}f}"
 
     def _spend_table(self, *, bars: bool) -> Table:
-        table = _table("left", "right", "right", "right", "right", "left")
+        table = _table("left", "right", "right", "right", "right")
         for label, values in self._by.items():
             if label != "model" and set(values) == {_NONE}:
                 continue
@@ -142,7 +142,7 @@ class Summary:
                     f"{totals.input_tokens:,}",
                     f"{totals.output_tokens:,}",
                     self._cost(totals),
-                    _bar(share) if bars else None,
+                    *([_bar(share)] if bars else []),
                 )
         return table
 
