@@ -36,6 +36,7 @@ from spendfuse_collector.store.tables.ledger import (
 )
 
 _MOST_ROWS = 250_000
+_MOST_STRETCHES = 50  # past this, gaps are read too: SQLite joins at most 500 selects
 
 Where = Mapping[str, Sequence[str]]
 # A table, the rows to take from it, and whether they are added or subtracted.
@@ -59,6 +60,8 @@ def sum_calls(
     """
     columns = {label_column(name) for name in (*by, *where)}
     days = list_days(conn, since, until)
+    if where and not _cut_for(columns):
+        days = _days_with(conn, days, where)
     if not days:
         return []
     since, until = (
@@ -88,6 +91,21 @@ def sum_calls(
     return found
 
 
+def _cut_for(columns: set[str]) -> Cut | None:
+    return next((cut for cut in DAILY_CUTS if columns.issubset(cut.columns)), None)
+
+
+def _days_with(conn: Connection, days: list[Day], where: Where) -> list[Day]:
+    """Spare a scan the days with no such call: a session is over in a day or two."""
+    cut = _cut_for(set(map(label_column, where)))
+    if cut is None:
+        return days
+    of_days = (rollups.c.cut == cut.number, rollups.c.start.in_([day.start for day in days]))
+    query = select(rollups.c.start).where(*of_days, *label_conditions(conn, rollups, where))
+    starts = set(conn.scalars(query.distinct()))
+    return [day for day in days if day.start in starts]
+
+
 def _plan(
     days: list[Day],
     columns: set[str],
@@ -95,7 +113,7 @@ def _plan(
     until: float,
     period_start: Callable[[float], int] | None,
 ) -> Iterator[_Part]:
-    cut = next((cut for cut in DAILY_CUTS if columns.issubset(cut.columns)), None)
+    cut = _cut_for(columns)
     whole: list[int] = []
     stretches: list[_Stretch] = []
     now = time.time()
@@ -107,7 +125,7 @@ def _plan(
             # Most of the day is wanted: it is quicker to take all of it, less the rest.
             whole.append(day.start)
             stretches += [(day.start, start, -1), (end, day.end, -1)]
-        elif stretches and stretches[-1][2] > 0:
+        elif _continues(stretches, start):
             stretches[-1] = (stretches[-1][0], end, 1)
         else:
             stretches.append((start, end, 1))
@@ -122,6 +140,12 @@ def _plan(
             yield from _single_calls(last, end, sign, pruned)
         else:
             yield from _single_calls(start, end, sign, pruned)
+
+
+def _continues(stretches: list[_Stretch], start: float) -> bool:
+    if not stretches or stretches[-1][2] < 0:
+        return False
+    return stretches[-1][1] == start or len(stretches) > _MOST_STRETCHES
 
 
 def _next_quarter(at: float) -> int:
