@@ -6,8 +6,7 @@ import time
 from decimal import Decimal
 
 import pytest
-from langchain.agents import create_agent
-from langchain.agents.middleware import ModelRetryMiddleware
+from langchain.agents import create_agent, middleware
 from langchain_core.caches import InMemoryCache
 from langchain_core.documents import Document
 from langchain_core.language_models import FakeListChatModel
@@ -71,13 +70,20 @@ def test_no_retrying_layer_retries_a_refusal(guarded, provider):
     graph = StateGraph(MessagesState)
     graph.add_node("ask", lambda _: model.invoke("hi"), retry_policy=RetryPolicy())
     graph.add_edge(START, "ask")
-    agent = create_agent(model, middleware=[ModelRetryMiddleware(on_failure="error")])
-    for program in (graph.compile(), agent):
-        with pytest.raises(BudgetExceeded):
-            program.invoke(graphs.QUESTION)
+    with pytest.raises(BudgetExceeded):
+        graph.compile().invoke(graphs.QUESTION)
     with pytest.raises(BudgetExceeded):
         model.with_retry().invoke("hi")
-    assert len(spans.calls()) == 3
+    assert len(spans.calls()) == 2
+
+
+@pytest.mark.skipif(not hasattr(middleware, "ModelRetryMiddleware"), reason="new in langchain 1.1")
+def test_the_retry_middleware_does_not_retry_a_refusal(guarded, provider):
+    spans = guarded(rule("run", "calls: 0"))
+    retrying = middleware.ModelRetryMiddleware(on_failure="error")
+    with pytest.raises(BudgetExceeded):
+        create_agent(provider.chat(), middleware=[retrying]).invoke(graphs.QUESTION)
+    assert len(spans.calls()) == 1
 
 
 @pytest.mark.parametrize("vendor", VENDORS)
