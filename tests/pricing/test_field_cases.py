@@ -15,6 +15,7 @@ from tests.support.canned import (
     tokens,
     whole,
 )
+from tests.support.provider_clients import ON_OLDEST_LANGCHAIN
 
 ARN = "arn:aws:bedrock:eu-west-1:000000000000:application-inference-profile/abc"
 HAIKU = "us.anthropic.claude-3-haiku-20240307-v1:0"
@@ -139,6 +140,8 @@ CASES = {
 
 @pytest.mark.parametrize("case", CASES)
 def test_the_span_has_the_right_figures(guarded, server, case):
+    if ON_OLDEST_LANGCHAIN and ("tier" in case or "flex" in case):
+        pytest.skip("langchain-openai 1.0 itself fails on a tier with no token details")
     name, options, answer, expected = CASES[case]
     spans, model = guarded(), server.client(name, answer, **options)
     if callable(answer) or "stream" in answer.content_type:
