@@ -1,4 +1,5 @@
 import base64
+import zlib
 
 import pytest
 from langchain_core.messages import (
@@ -11,7 +12,7 @@ from langchain_core.messages import (
 from langchain_core.tools import tool
 from pydantic import BaseModel, Field
 
-from spendfuse.langchain.prompts import measure, measure_messages, reply_text_size
+from spendfuse.langchain.prompts import measure, measure_messages, prompt_options, reply_text_size
 from tests.support.provider import VENDORS, Reply, prose
 
 MEGABYTE = base64.b64encode(bytes(range(256)) * 4096).decode()
@@ -57,6 +58,12 @@ def test_an_agents_prompt_is_bounded_and_estimated_on_each_vendor(provider, vend
 )
 def test_schemas_and_tools_in_the_arguments_are_counted(kwargs):
     assert 500 < measure([HumanMessage("hi")], kwargs).estimate() < 1_000
+
+
+@pytest.mark.parametrize("place", ["model_kwargs", "extra_body"])
+def test_tools_that_are_set_on_the_model_are_counted(provider, place):
+    model = provider.chat("openai", **{place: {"tools": [Answer.model_json_schema()]}})
+    assert measure([HumanMessage("hi")], prompt_options(model, {})).estimate() > 500
 
 
 def test_other_arguments_are_not_counted():
@@ -113,6 +120,26 @@ def test_sound_film_and_files_grow_with_their_size(block):
 )
 def test_text_is_counted_in_whatever_block_it_stands(block):
     assert size_of(block).estimate() == pytest.approx(5_000, rel=0.05)
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_a_pdf_is_sized_by_its_pages(packed):
+    objects = b"<< /Type /Pages /Count 10 >>" + b"<</Type/Page/Parent 1 0 R>>" * 10
+    if packed:
+        objects = b"<< /Type /ObjStm /N 11 >>\nstream\n%b\nendstream" % zlib.compress(objects)
+    pdf = b"%PDF-1.5\n" + objects
+    text = base64.b64encode(pdf).decode()
+    for block in (
+        {"type": "file", "base64": text, "mime_type": "application/pdf"},
+        {"type": "file", "file": {"file_data": f"data:application/pdf;base64,{text}"}},
+        {"document": {"format": "pdf", "source": {"bytes": pdf}}},
+    ):
+        assert 50_000 < size_of(block).tight_bound() < 51_000
+
+
+@pytest.mark.parametrize("data", ["JVBERi0xL", "JVBERi0é", b"%PDF-/ObjStm stream\nnot packed"])
+def test_a_broken_pdf_is_sized_by_its_bytes(data):
+    assert 5_000 < size_of({"type": "file", "data": data}).tight_bound() < 6_000
 
 
 def test_a_prompt_is_the_sum_of_its_parts():

@@ -73,6 +73,15 @@ def test_local_embeddings_cost_nothing_whatever_their_model_is_called(guarded, c
     assert spans.of("spendfuse.cost.nano_usd") == [0]
 
 
+def test_an_image_is_held_at_what_its_model_counts(guarded, server):
+    guarded("rules: [{name: cap, per: run, limit: {tokens: 20000}}]")
+    prompt = [HumanMessage([{"type": "image", "url": "https://example.com/cat.png"}])]
+    assert server.client("openai", chat(tokens(800, 20))).invoke(prompt).text == "Hi"
+    with pytest.raises(BudgetExceeded):
+        server.client("openai", chat(tokens(25_500, 20)), model="gpt-4o-mini").invoke(prompt)
+    assert len(server.bodies) == 1
+
+
 def cut_off(request):
     usage = {"input_tokens": 10, "output_tokens": request["max_output_tokens"], "total_tokens": 310}
     reason = {"reason": "max_output_tokens"}

@@ -183,16 +183,14 @@ def _holds_plain_text(block: dict[str, Any]) -> bool:
 
 def _allowance(kind: MediaKind, fields: dict[str, Any]) -> Allowance:
     mime = str(fields.get("mime_type") or fields.get("media_type") or "")
-    size_bytes = None
+    data: str | bytes | None = None
     for key in _DATA_KEYS:
-        data = fields.get(key)
-        if isinstance(data, bytes):
-            size_bytes = len(data)
-        elif isinstance(data, str) and data.startswith("data:"):
-            mime, size_bytes = data[5:40], len(data) * 3 // 4
-        elif isinstance(data, str) and not key.endswith("url"):
-            size_bytes = len(data) * 3 // 4
-    return media_allowance(_MEDIA_BY_MIME.get(mime.partition("/")[0], kind), size_bytes)
+        value = fields.get(key)
+        if isinstance(value, str) and value.startswith("data:"):
+            mime, data = value[5:40], value.partition(",")[2]
+        elif isinstance(value, bytes) or (isinstance(value, str) and not key.endswith("url")):
+            data = value
+    return media_allowance(_MEDIA_BY_MIME.get(mime.partition("/")[0], kind), data)
 
 
 def _flattened(block: dict[str, Any]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from pydantic_core import to_json
 
 from spendfuse.langchain.content import CACHE_MARKS, Content
 from spendfuse.pricing.bounds import bound_tokens, estimate_tokens, utf8
-from spendfuse.pricing.media import Allowance
+from spendfuse.pricing.media import IMAGE, Allowance, extra_image_tokens
 
 if TYPE_CHECKING:
     from langchain_core.messages import BaseMessage
@@ -72,6 +72,11 @@ class PromptSize:
             tokens += allowance.bound
         self.quick_bound = tokens
 
+    def extra_tokens(self, model: str) -> int:
+        """What the bounds leave out on a model that counts more for an image than others do."""
+        images = self.content.allowances.count(IMAGE)
+        return images and images * extra_image_tokens(model)
+
     def tight_bound(self) -> int:
         return (
             sum(map(bound_tokens, (*self.content.texts, self.arguments)))
@@ -101,6 +106,15 @@ def measure(
         return PromptSize(content, prompt)
     content.allowances.append(_TOOLS)
     return PromptSize(content, prompt, "".join(arguments))
+
+
+def prompt_options(model: Any, kwargs: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A call's arguments, with those that are set on the model itself."""
+    fields = getattr(model, "__dict__", {})
+    own, extra = fields.get("model_kwargs"), kwargs.get("extra_body") or fields.get("extra_body")
+    if not own and not extra:
+        return kwargs
+    return {key: value for each in (own, kwargs, extra) if each for key, value in each.items()}
 
 
 def measure_messages(messages: Sequence[BaseMessage]) -> PromptSize:
