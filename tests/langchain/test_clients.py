@@ -16,6 +16,9 @@ from spendfuse.pricing.book import PriceBook
 from spendfuse.rules.model import RuleSet
 from tests.support.canned import CLAUDE_ON_BEDROCK, CannedServer, client, whole
 from tests.support.provider import VENDORS, Reply
+from tests.support.provider_clients import ON_OLDEST_LANGCHAIN
+
+needs_profiles = pytest.mark.skipif(ON_OLDEST_LANGCHAIN, reason="LangChain 1.0 ships no profiles")
 
 BOOK = PriceBook(RuleSet())
 SENT_LIMIT = re.compile(r"'max_?(?:completion_|output_?)?tokens': (\d+)", re.I)
@@ -165,6 +168,7 @@ def test_a_stand_in_on_bedrock_is_spoken_to_as_its_maker_expects(server, stand_i
     assert with_model(server.client("converse"), {}, stand_in)[0].provider == maker
 
 
+@needs_profiles
 def test_a_stand_in_is_not_sent_what_it_would_refuse(server):
     thinker = server.client("openai", model="gpt-5", reasoning_effort="high", max_tokens=100_000)
     body = sent(server, *with_model(thinker, {"verbosity": "low"}, "gpt-4o-mini"))
@@ -180,7 +184,8 @@ def test_a_stand_in_is_not_sent_what_it_would_refuse(server):
     ("name", "options", "kwargs", "expected"),
     [
         ("openai", {"n": 3, "service_tier": "priority"}, {}, {"n": 3, "tier": "priority"}),
-        ("openai", {}, {}, {"max_output_tokens": 16_384, "server_tools": 0}),
+        ("openai", {}, {}, {"server_tools": 0}),
+        pytest.param("openai", {}, {}, {"max_output_tokens": 16_384}, marks=needs_profiles),
         ("openai", {}, {"model": "house"}, {"model": "house", "max_output_tokens": 128_000}),
         ("openai", {}, {"web_search_options": {}}, {"server_tools": 1}),
         ("openai", {"extra_body": {"n": 2}}, {}, {"n": 2}),

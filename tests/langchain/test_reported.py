@@ -16,6 +16,7 @@ from tests.support.canned import (
     tokens,
     whole,
 )
+from tests.support.provider_clients import ON_OLDEST_LANGCHAIN
 
 HELLO = [HumanMessage("Hello")]
 
@@ -41,6 +42,7 @@ def test_candidates_are_counted_once(server):
     assert (reading.usage, reading.model, reading.hit_limit) == (Usage(100, 30), "gpt-4o", True)
 
 
+@pytest.mark.skipif(ON_OLDEST_LANGCHAIN, reason="langchain-openai 1.0 itself fails on this reply")
 def test_a_tiers_renamed_counts(server):
     usage = tokens(100, 1, prompt_tokens_details={"cached_tokens": 40, "cache_write_tokens": 20})
     reading = read_result(
