@@ -96,7 +96,7 @@ def test_run_makes_several_invokes_one(guarded, provider):
     assert spans.of("spendfuse.run.id") == [run_id] * 3
 
 
-def test_labels_hold_in_a_generator_whose_steps_each_get_a_new_context(guarded, provider):
+def test_labels_hold_in_a_generator_whose_steps_each_get_a_new_context(guarded, provider, caplog):
     spans = guarded()
     model = provider.chat(max_tokens=20)
 
@@ -112,6 +112,7 @@ def test_labels_hold_in_a_generator_whose_steps_each_get_a_new_context(guarded, 
     while contextvars.copy_context().run(next, chunks, None) is not None:
         pass
     assert spans.of("spendfuse.label.tenant") == ["acme", "acme"]
+    assert "Make the generator async" in caplog.text
 
 
 async def test_ensure_raises_what_a_call_would(guarded, provider):

@@ -9,7 +9,7 @@ from typing import TypedDict, cast
 from spendfuse import runtime, startup
 from spendfuse.guard.budget import Budget, Report
 from spendfuse.guard.room import room_left
-from spendfuse.guard.scope import Run, close_scope, current, open_scope
+from spendfuse.guard.scope import Run, close_scope, current_scope, open_scope
 from spendfuse.guard.tickets import Ticket
 from spendfuse.guard.waiting import aadmit, admit
 from spendfuse.kill_handlers import on_kill
@@ -58,7 +58,7 @@ class labels:
         }
 
     def __enter__(self) -> None:
-        merged = {**current.get().labels, **self._labels}
+        merged = {**current_scope().labels, **self._labels}
         if len(merged) > _MOST_LABELS:
             raise ValueError(f"a program may set at most {_MOST_LABELS} labels at once")
         open_scope(self, labels=merged)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, cast
 
 from spendfuse import faults
@@ -29,6 +30,11 @@ _POLL_SECONDS = 0.005
 active: Runtime | None = None
 
 
+def variable_is_set() -> bool:
+    get = os.environ.get
+    return bool(get("SPENDFUSE_RULES", "").strip() or get("SPENDFUSE_URL", "").strip())
+
+
 class Policy:
     """What hooks need to know of a set of rules before they have a call's labels."""
 
@@ -42,7 +48,10 @@ class Policy:
 
 
 class Runtime:
-    def __init__(self, guard: Guard, spans: Spans, metrics: Metrics) -> None:
+    def __init__(
+        self, guard: Guard, spans: Spans, metrics: Metrics, on_variable: Callable[[], object]
+    ) -> None:
+        self._on_variable = on_variable
         self.guard = guard
         self.spans = spans
         self.metrics = metrics
@@ -62,6 +71,9 @@ class Runtime:
 
     @property
     def ready(self) -> bool:
+        # `load_dotenv()` often comes after the imports.
+        if not self.must_guard and variable_is_set():
+            self._on_variable()
         return self.guard.rules_known and self.error is None
 
     def fail(self, problem: str) -> None:
@@ -100,12 +112,12 @@ class Runtime:
         if self.error is not None:
             raise self.error.copy()
         fleet, now = self.guard.fleet, time.monotonic()
-        if self.guard.rules_known or fleet is None:
+        if self.guard.rules_known or not self.must_guard:
             return False
         self._give_up_at = self._give_up_at or now + (3 if self.offline_allow else OFFLINE_SECONDS)
         if self.offline_allow:
             # A collector that answers is worth a short wait: a script may make only one call.
-            return now < self._give_up_at and not fleet.unreachable_seconds()
+            return now < self._give_up_at and not (fleet and fleet.unreachable_seconds())
         if now >= self._give_up_at:
             raise refusals.no_rules()
         return True

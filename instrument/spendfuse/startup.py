@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from typing import TYPE_CHECKING
 
@@ -11,7 +10,7 @@ from spendfuse.errors import ConfigurationError
 from spendfuse.guard.guard import Guard
 from spendfuse.langchain import hooks
 from spendfuse.rules.model import RuleSet
-from spendfuse.runtime import Runtime
+from spendfuse.runtime import Runtime, variable_is_set
 from spendfuse.settings import Settings
 from spendfuse.telemetry.metrics import Metrics
 from spendfuse.telemetry.spans import Spans
@@ -23,7 +22,6 @@ if TYPE_CHECKING:
     from opentelemetry.trace import TracerProvider
 
 _lock = threading.RLock()
-_VARIABLES = ("SPENDFUSE_RULES", "SPENDFUSE_URL")
 
 
 def start(
@@ -33,17 +31,11 @@ def start(
     with _lock:
         program = runtime.active
         if program is None:
-            program = runtime.active = Runtime(Guard(), Spans(), Metrics())
-            program.must_guard = any(os.environ.get(name, "").strip() for name in _VARIABLES)
-            try:
-                _configure(program)
-            except ConfigurationError as error:
-                program.fail(str(error))
-            except Exception as error:
-                faults.report("starting")
-                if program.must_guard:
-                    program.fail(f"could not start ({type(error).__name__})")
+            program = runtime.active = Runtime(Guard(), Spans(), Metrics(), on_variable=start)
+            _configure(program)
             hooks.install()
+        elif not program.must_guard and variable_is_set():
+            _configure(program)
         if tracer_provider is not None:
             program.spans = Spans(tracer_provider)
         if meter_provider is not None:
@@ -59,6 +51,19 @@ def stop() -> None:
 
 
 def _configure(program: Runtime) -> None:
+    program.guard.rules_known = False  # calls in other threads wait from here on
+    program.must_guard = variable_is_set()
+    try:
+        _apply_settings(program)
+    except ConfigurationError as error:
+        program.fail(str(error))
+    except Exception as error:
+        faults.report("starting")
+        if program.must_guard:
+            program.fail(f"could not start ({type(error).__name__})")
+
+
+def _apply_settings(program: Runtime) -> None:
     settings, guard = Settings.from_environment(), program.guard
     program.service, program.offline_allow = settings.service, settings.offline_allow
     guard.on_kills = kill_handlers.tell

@@ -34,6 +34,7 @@ import spendfuse
 from spendfuse.langchain import places
 from tests.support import graphs
 from tests.support.provider import VENDORS, Reply
+from tests.support.provider_clients import ON_OLDEST_LANGCHAIN
 
 SHORT = Reply(tokens=30)
 SECRET = "my-secret-prompt"
@@ -99,12 +100,14 @@ async def test_an_agent_whose_tool_calls_a_model(guarded, provider, way):
         return provider.chat(model="gpt-4o-mini").invoke(topic).text
 
     await WAYS[way](create_agent(provider.chat(), [research], name="helper"), graphs.QUESTION)
+    # In LangChain 1.0 nothing tells an agent from any other graph.
+    agent = "invoke_workflow helper" if ON_OLDEST_LANGCHAIN else "invoke_agent helper"
     assert tree(spans) == [
-        ("chat gpt-4o", "invoke_agent helper"),
-        ("chat gpt-4o", "invoke_agent helper"),
+        ("chat gpt-4o", agent),
+        ("chat gpt-4o", agent),
         ("chat gpt-4o-mini", "execute_tool research"),
-        ("execute_tool research", "invoke_agent helper"),
-        ("invoke_agent helper", None),
+        ("execute_tool research", agent),
+        (agent, None),
     ]
     assert len({span.context.trace_id for span in spans.all()}) == 1
     assert len(set(spans.of("spendfuse.run.id"))) == 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -10,9 +11,10 @@ from datetime import timedelta
 from decimal import Decimal
 from typing import ClassVar, Self
 
+from spendfuse import faults
 from spendfuse.guard.calls import Call
 from spendfuse.guard.plans import Terms
-from spendfuse.guard.scope import Tally, close_scope, current, open_scope
+from spendfuse.guard.scope import Tally, close_scope, current_scope, open_scope
 from spendfuse.rules.measures import Measure, parse_amount, usd_text
 from spendfuse.rules.model import Rule
 
@@ -92,6 +94,7 @@ class Budget(Tally):
         rules = [Rule.model_validate({"name": name, "per": "run", "limit": limit})] if limit else []
         self.terms = Terms(rules, {})
         self._lock = threading.Lock()
+        self._process_id = os.getpid()
         self._entered = 0
         self._seconds_used = 0.0
         self._stages: dict[str, list[int]] = {}
@@ -103,7 +106,7 @@ class Budget(Tally):
             if not self._entered:
                 self.started, self.latch = time.monotonic() - self._seconds_used, None
             self._entered += 1
-        budgets = current.get().budgets
+        budgets = current_scope().budgets
         open_scope(self, budgets=budgets if self in budgets else (*budgets, self))
         return self
 
@@ -119,6 +122,10 @@ class Budget(Tally):
     async def __aexit__(self, *_: object) -> None:
         self.__exit__()
 
+    @property
+    def is_open(self) -> bool:
+        return self._entered > 0
+
     def report(self) -> Report:
         """Tokens and cost so far."""
         with self._lock:
@@ -128,6 +135,12 @@ class Budget(Tally):
 
     def record(self, call: Call) -> None:
         """Add an ended call to the report."""
+        if os.getpid() != self._process_id:
+            faults.warn_once(
+                "forked budget",
+                "a Budget is not shared with other processes: each forked one spends a copy of "
+                "it. For one cap across processes, use a shared rule and `spendfuse run`",
+            )
         usage = call.usage
         amounts = (
             call.requests,

@@ -104,7 +104,7 @@ def unpriced(claim: Claim, account: Account, model: str) -> BudgetExceeded:
     text = (
         f"{model} has no known price, so its cost can't be limited. Add it to the rules, in USD "
         f'per million tokens: `prices: {{"{model}": {{input: 2.50, output: 10}}}}`, '
-        "or `{like: gpt-4o}`"
+        "or `{like: gpt-4o}`; both 0 for one that is free, or only calls other models"
     )
     return _refusal("unpriced", claim, account.standing(claim.limit)._replace(resets_at=None), text)
 

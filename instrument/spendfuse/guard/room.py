@@ -1,4 +1,4 @@
-"""Questions about what is left, which hold nothing."""
+"""What is left: for questions, for downgrades, and for streams that outrun their limit."""
 
 from __future__ import annotations
 
@@ -37,3 +37,29 @@ def spent_downgrades(guard: Guard, ticket: Ticket) -> list[Claim]:
             for claim, account in guard.charges(ticket)
             if claim.rule.action == "downgrade" and account.unspent(claim.limit) <= 0
         ]
+
+
+def extend_hold(guard: Guard, ticket: Ticket) -> bool:
+    """Hold more for a stream that has passed the program's own limit. False if nothing is free."""
+    if ticket.limited_by is not None or ticket.bound is None or ticket.demand is None:
+        return False
+    bound, before = ticket.bound, ticket.output_limit
+    with guard.lock:
+        limit = 2 * before
+        for cap in ticket.plan.per_call.get("output_tokens", ())[:1]:
+            if cap.limit // ticket.demand.replies < limit:
+                limit, ticket.limited_by = cap.limit // ticket.demand.replies, cap
+        for claim, account, held in ticket.holds:
+            # A stream can't stop to ask for credit, so a lease goes by what was last heard.
+            room = account.unspent(claim.limit) - account.held + held
+            if claim.holds and (affordable := bound.affordable(claim.index, room)) < limit:
+                limit, ticket.limited_by, ticket.limited_on = affordable, claim, account
+        if limit <= before:
+            return False
+        amounts, holds = bound.amounts(limit), []
+        for claim, account, held in ticket.holds:
+            more = max(amounts[claim.index] - held, 0) if claim.holds else 0
+            account.hold(more)
+            holds.append((claim, account, held + more))
+        ticket.holds, ticket.output_limit = holds, limit
+        return True

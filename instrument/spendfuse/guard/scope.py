@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import os
 import random
+import sys
+import threading
 from collections.abc import Hashable, Mapping
 from contextvars import ContextVar, Token
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
+
+from spendfuse import faults
 
 if TYPE_CHECKING:
     from spendfuse.errors import BudgetExceeded
@@ -51,8 +55,6 @@ class Run(Tally):
 
 @dataclass(slots=True)
 class Scope:
-    """Never changed once it is set."""
-
     labels: Mapping[str, str]
     budgets: tuple[Budget, ...] = ()
     run: Run | None = None
@@ -60,15 +62,29 @@ class Scope:
     carried: Any = None  # the framework's place in a run, where the framework itself loses it
     opener: object = None
     outer: Scope | None = None
+    closed: bool = False
+    # In a thread: the scope that it was started under. It may be a worker, and outlive that.
+    lender: Scope | None = None
 
 
 NO_SCOPE = Scope({})
 current: ContextVar[Scope] = ContextVar("spendfuse_scope", default=NO_SCOPE)
 
 
+def current_scope() -> Scope:
+    scope = current.get()
+    if scope.lender is None or not scope.lender.closed:
+        return scope
+    # Its labels are now only defaults. A daemon is taken for a worker that serves others too.
+    is_worker = threading.current_thread().daemon
+    budgets = tuple(budget for budget in scope.budgets if budget.is_open or not is_worker)
+    return replace(scope, labels={}, budgets=budgets, lender=None)
+
+
 def open_scope(opener: object, **changes: Any) -> None:
-    outer = current.get()
-    current.set(replace(outer, opener=opener, outer=outer, **changes))
+    opened = replace(current_scope(), opener=opener, outer=current.get(), **changes)
+    opened.closed, opened.lender = False, None
+    current.set(opened)
 
 
 def close_scope(opener: object) -> None:
@@ -77,7 +93,15 @@ def close_scope(opener: object) -> None:
     while scope is not None and scope.opener is not opener:
         scope = scope.outer
     if scope is not None:
+        scope.closed = True
         current.set(scope.outer or NO_SCOPE)
+    elif sys.exc_info()[0] is not GeneratorExit:
+        faults.warn_once(
+            "lost scope",
+            "a `with` block of labels, run or Budget ended in another context than it began in, "
+            "as a plain generator's does under a web framework, so it covered only the invokes "
+            "begun before its first `yield`. Make the generator async",
+        )
 
 
 def release(token: Token[Any]) -> None:

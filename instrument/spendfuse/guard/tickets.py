@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 from spendfuse.errors import BudgetExceeded
@@ -16,14 +17,19 @@ from spendfuse.guard.scope import Branch, Run, Tally
 if TYPE_CHECKING:
     from spendfuse.guard.budget import Budget
 
+# The task that last began a stream or a run here. The tasks and threads that it starts inherit
+# this, so that a call under `gather` or `to_thread` can be seen to hold up that task's stream.
+reader: ContextVar[int] = ContextVar("spendfuse_reader", default=0)
+
 
 class Step:
     """One of the nested steps of a run that lead to a call."""
 
-    __slots__ = ("failed", "outer", "owner")
+    __slots__ = ("failed", "on_behalf_of", "outer", "owner")
 
     def __init__(self, owner: int, outer: Step | None) -> None:
         self.owner = owner  # the thread or task that began it
+        self.on_behalf_of = reader.get()
         self.outer = outer
         self.failed = False
 

@@ -118,4 +118,5 @@ def _same_reader(ticket: Ticket, stream: Ticket) -> bool:
     ours, theirs = set(ticket.steps()), set(stream.steps())
     # Steps that both lie in say nothing: parallel branches share those too.
     readers = {step.owner for step in theirs - ours}
-    return not readers.isdisjoint({step.owner for step in ours - theirs} | {ticket.thread})
+    callers = {owner for step in ours - theirs for owner in (step.owner, step.on_behalf_of)}
+    return not readers.isdisjoint(callers | {ticket.thread})

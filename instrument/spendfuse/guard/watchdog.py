@@ -37,6 +37,8 @@ class Watchdog:
 
     def start(self) -> None:
         if self._started.acquire(blocking=False):
+            # Anew: gevent may have patched threads since, and the old queue would block them all.
+            self._jobs = queue.SimpleQueue()
             if _note_collection not in gc.callbacks:
                 gc.callbacks.append(_note_collection)
             threading.Thread(target=self._run, name="spendfuse-watchdog", daemon=True).start()
@@ -55,7 +57,7 @@ class Watchdog:
 
     def outside_collection(self, job: Callable[[], object]) -> None:
         """Run the job now, unless the garbage collector is calling: it may strike inside a lock."""
-        if _collecting_thread == threading.get_ident():
+        if _collecting_thread == threading.get_ident() and self._started.locked():
             self._jobs.put(job)
         else:
             job()

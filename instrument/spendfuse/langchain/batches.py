@@ -12,17 +12,17 @@ from typing import Any
 from spendfuse import faults, runtime
 from spendfuse.guard.scope import current, ids, release
 from spendfuse.langchain.clients import describe
-from spendfuse.langchain.patching import Function, wrap
+from spendfuse.langchain.patching import Function, like, wrap
 
 
 def hook_batches(module: ModuleType) -> None:
     for name in ("batch", "abatch", "batch_as_completed", "abatch_as_completed"):
-        wrap(module.Runnable, name, _branching)
+        wrap(module.Runnable, name, lambda original: like(original, _branching(original)))
 
 
 def hook_completion_batches(base: type) -> None:
-    wrap(base, "batch", lambda original: _item_by_item(base, original))
-    wrap(base, "abatch", lambda original: _item_by_item(base, original))
+    wrap(base, "batch", lambda original: like(original, _item_by_item(base, original)))
+    wrap(base, "abatch", lambda original: like(original, _item_by_item(base, original)))
 
 
 class _Branches:
@@ -56,7 +56,7 @@ class _Branches:
 
 
 def _branching(original: Function) -> Function:
-    def batch(runnable: Any, *args: Any, **kwargs: Any) -> Any:
+    def batch(runnable: Any, /, *args: Any, **kwargs: Any) -> Any:
         return original(_Branches(runnable) if runtime.active else runnable, *args, **kwargs)
 
     return batch
@@ -65,7 +65,7 @@ def _branching(original: Function) -> Function:
 def _item_by_item(base: type, original: Function) -> Function:
     """A completion model sends a batch as one request, which only one run and tenant can pay."""
 
-    def batch(model: Any, inputs: Any, config: Any = None, **kwargs: Any) -> Any:
+    def batch(model: Any, /, inputs: Any, config: Any = None, **kwargs: Any) -> Any:
         apart = isinstance(config, list) and len(config) > 1 and _is_billed(model, kwargs)
         if apart:
             return getattr(super(base, model), original.__name__)(inputs, config, **kwargs)

@@ -21,7 +21,7 @@ from spendfuse.langchain.clients import rejected_output_limit, with_output_limit
 from spendfuse.langchain.interruption import Interruption, Stopped
 from spendfuse.langchain.meter import Meter, demand_of
 from spendfuse.langchain.places import carrying
-from spendfuse.langchain.prompts import measure
+from spendfuse.langchain.prompts import measure, prompt_options
 from spendfuse.langchain.replies import Reply
 from spendfuse.providers import exchange as exchanges
 from spendfuse.runtime import mark_stopped
@@ -45,7 +45,9 @@ class ModelCall:
     passed_on = False  # to another model, which is the one that is billed
     _tokens: tuple[Token[Any], ...] = ()
 
-    def __init__(self, request: Request, model: Any, prompt: Any, kwargs: dict[str, Any]) -> None:
+    def __init__(
+        self, request: Request, model: Any, prompt: Any, kwargs: dict[str, Any], reentry: bool
+    ) -> None:
         self.request = request
         self.program = program = request.program
         self.model = self.asked_model = model
@@ -53,7 +55,7 @@ class ModelCall:
         book, site = program.policy.book, request.site
         place, scope = site.place, site.scope
         client, plan = request.plan(model, kwargs)
-        self._prompt = measure(prompt, kwargs)
+        self._prompt = measure(prompt, prompt_options(model, kwargs))
         self.demand = demand = demand_of(book, client, plan.operation, self._prompt)
         self.ticket = ticket = Ticket(plan, place.run, demand, scope.budgets)
         ticket.branches, ticket.step = place.branches + scope.branches, place.step
@@ -64,7 +66,7 @@ class ModelCall:
         self.exchange = exchanges.Exchange(self)
         self.interruption = Interruption(self.exchange)
         ticket.interrupt = self.interruption.interrupt
-        self.is_wrapper = wrappers.wraps_another(model)
+        self.is_wrapper = not reentry and wrappers.wraps_another(model, demand)
         if not self.is_wrapper:
             self.span = program.spans.start_call(record, place.span)
 
@@ -115,14 +117,36 @@ class ModelCall:
         for token in tokens:
             release(token)
 
+    def covers_reentry(self) -> bool:
+        """Whether the model, reaching its own code again as by `super()`, is still in this call.
+
+        Not if it has made its request already, as a subclass does that votes or tries again.
+        """
+        if self.record.operation != "chat":
+            return True  # the others are sent in batches, all under one hold
+        done = self.exchange.fate == "accepted" and not self.exchange.is_busy
+        return self._meter.sent_at is not None and not done
+
+    def as_asked(self, kwargs: dict[str, Any]) -> dict[str, Any]:
+        """Arguments that the model passes on to itself, without the limit that we put in them."""
+        ours = {k for k, v in self.kwargs.items() if v is not self._asked_kwargs.get(k)}
+        merged = {**kwargs, **{k: v for k, v in self._asked_kwargs.items() if k in ours}}
+        return {k: v for k, v in merged.items() if k not in ours or k in self._asked_kwargs}
+
     def pass_on(self) -> None:
-        """The model is calling another, so it has no bill of its own, and needs no hold."""
-        if self._meter.sent_at is not None:
-            if self.exchange.requests:
-                return  # it has made a request itself
-            self._meter.sent_at, self.record.requests = None, 0
-            self.program.guard.settle(self.ticket, NOTHING)
+        """The model is making a call that is admitted on its own, so this one needs no hold."""
+        if self.exchange.is_busy:
+            return
         self.passed_on = True
+        if self._meter.sent_at is None:
+            return
+        if self.exchange.requests:
+            cost, unknown = self._meter.charge_last(self.exchange, Reply(), None)
+            self.exchange.set_aside()
+        else:
+            cost, unknown, self._meter.sent_at = NOTHING, False, None
+            self.record.requests -= 1
+        self.program.guard.settle(self.ticket, cost, unknown=unknown)
 
     @faults.contained("sending a call again")
     def drop_limit(self, error: BaseException) -> bool:
@@ -216,14 +240,18 @@ class ModelCall:
     def _is_billed_after_all(self, reply: Reply) -> bool:
         """For a model taken for a wrapper. If it wasn't one, its call is counted after the fact."""
         program, record = self.program, self.record
-        reported = None if self.passed_on else reply.reported()
+        # A wrapper that answers from a cache of its own repeats the usage of an earlier call.
+        repeats = self.passed_on or wrappers.has_passed_calls_on(self.asked_model)
+        reported = None if repeats else reply.reported()
         billed = bool(self.exchange.requests or (reported and reported.usage))
-        if billed or self.passed_on:
+        if billed or (self.passed_on and not record.requests):
             wrappers.learn(self.asked_model, wraps=not billed)
         if billed:
             self.span = self.span or program.spans.start_call(record, self.request.site.place.span)
             self._meter.start(self.demand.output_tokens)
             program.guard.count_unheld(self.ticket)
+        elif record.requests:
+            return True
         elif not self.is_wrapper:
             program.report(record, None, ())  # ends the hold that the spool has
             if self.span is not None:
@@ -277,7 +305,7 @@ class ModelCall:
             outcomes.note_shape(self.record, key, self._prompt, message, place, branch=branch)
         if counts_tools and message is not None:
             try:
-                loops.count_requested_tools(self.program, ticket, vars(message).get("tool_calls"))
+                loops.count_requested_tools(self.program, ticket, message, self._prompt.messages)
             except BudgetExceeded as repeat:
                 return repeat
         return stop

@@ -67,6 +67,15 @@ HOOKS = (
         "following runs into threads",
         essential=True,
     ),
+    *(
+        Hook(
+            module,
+            ("_set_config_context",),
+            "current_span.hook_step_contexts",
+            "putting the program's own spans beneath ours",
+        )
+        for module in ("langchain_core.runnables.config", "langgraph._internal._runnable")
+    ),
     Hook(
         "multiprocessing.pool",
         _methods("ThreadPool", "apply_async _map_async imap imap_unordered"),
@@ -131,6 +140,8 @@ def check_hooks() -> list[tuple[str, str, str | None]]:
         try:
             problem = hook.problem(importlib.import_module(hook.module))
         except ImportError:
+            if hook.module.startswith("langgraph"):
+                continue  # not every program has it
             problem = f"{hook.module} can't be imported"
         checked.append((hook.module, hook.purpose, problem or _failures.get(hook)))
     return checked

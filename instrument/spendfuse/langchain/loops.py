@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -23,9 +24,11 @@ def enter_node(program: Runtime, place: Place, name: str, run_manager: Any) -> N
     metadata, run = run_manager.metadata, place.run
     place.enter_stage(name)
     path = place.graph_path = (*place.graph_path, name)
-    step = (hash(run_manager.parent_run_id), metadata.get("langgraph_step"))
+    step: tuple[object, ...] = (hash(run_manager.parent_run_id), metadata.get("langgraph_step"))
     task_path = metadata.get("langgraph_path")
     if task_path and task_path[0] == "__pregel_push":
+        if task_path[-1] is True:
+            step = (*step, _wave(place, path))
         place.branches = (*place.branches, (step, place.task))
 
     # Counted with or without a rule, for the audit.
@@ -47,29 +50,49 @@ def enter_node(program: Runtime, place: Place, name: str, run_manager: Any) -> N
 
 
 def enter_tool(
-    program: Runtime, place: Place, name: str, arguments: object, metadata: Mapping[str, Any]
+    program: Runtime,
+    place: Place,
+    name: str,
+    arguments: object,
+    metadata: Mapping[str, Any],
+    call_id: str | None,
 ) -> None:
     """Raises if the tool may not run: for one that no model's reply asked for by name."""
     counted, subject = place.run.counted, ("ran", name, _fingerprint(arguments))
     repeats = counted[subject] = counted.get(subject, 0) + 1
+    counted["ran", name] = True
     counted[_MOST_REPEATS] = max(repeats, counted.get(_MOST_REPEATS, 0))
     if place.scope.budgets or "tool_repeats" in program.policy.measures:
         ticket = _ticket(program, place, metadata)
         with recording_stops(program, ticket):
-            program.guard.count(ticket, "tool_repeats", name, subject, object())
+            # A middleware's retries of one tool call are one run of it.
+            program.guard.count(ticket, "tool_repeats", name, subject, call_id or object())
 
 
 def count_requested_tools(
-    program: Runtime, ticket: Ticket, tool_calls: Sequence[Mapping[str, Any]] | None
+    program: Runtime, ticket: Ticket, reply: Any, prompt: Sequence[Any]
 ) -> None:
     """Raises at the reply that asks for one repeat too many.
 
     Stopping the tool itself would leave an unanswered tool call in the graph's checkpoint.
     """
-    for tool_call in tool_calls or ():
+    for tool_call in _tool_calls(reply):
         name = tool_call["name"]
         subject = ("asked", name, _fingerprint(tool_call["args"]))
-        program.guard.count(ticket, "tool_repeats", name, subject, object())
+        counted = ticket.run.counted
+        # Structured output is a tool call too, but one that nothing runs. So an ask counts only
+        # once such a tool has run, or been answered in this conversation; then the first does too.
+        unproven = counted.setdefault(subject, [])
+        unproven.append(object())
+        if ("ran", name) in counted or any(
+            earlier["name"] == name for message in prompt for earlier in _tool_calls(message)
+        ):
+            while unproven:
+                program.guard.count(ticket, "tool_repeats", name, subject, unproven.pop())
+
+
+def _tool_calls(message: Any) -> Sequence[Mapping[str, Any]]:
+    return vars(message).get("tool_calls") or ()
 
 
 def most_tool_repeats(run: Run) -> int:
@@ -89,6 +112,17 @@ def recording_stops(program: Runtime, ticket: Ticket) -> Iterator[None]:
             mark_stopped(call, stop, sent=False)
             program.report(call, None, ticket.budgets)
         raise
+
+
+def _wave(place: Place, path: tuple[str, ...]) -> int:
+    """The functional API runs every task in one step. Those that overlap stand for one here."""
+    waves = place.run.counted.setdefault(("waves", path), [0, set()])
+    running = waves[1]
+    waves[0] += not running
+    running.add(place.task)
+    place.on_end = functools.partial(running.discard, place.task)
+    number: int = waves[0]
+    return number
 
 
 def _ticket(program: Runtime, place: Place, metadata: Mapping[str, Any]) -> Ticket:

@@ -53,7 +53,8 @@ def demand_of(book: PriceBook, client: Client, operation: str, size: PromptSize)
         client.min_output_tokens,
         client.n * (max(size.parts, 1) if operation == "text_completion" else 1),
         size.parts if operation == "chat" else 0,
-        (client.server_tools + client.stored_context) * SERVER_TOOL_INPUT_TOKENS,
+        (client.server_tools + client.stored_context) * SERVER_TOOL_INPUT_TOKENS
+        + size.extra_tokens(client.model),
         client.server_tools,
     )
 
@@ -103,7 +104,7 @@ class Meter:
         if reading is not None and reading.complete and (reading.usage or reading.billed_nano_usd):
             nano_usd, source = self._cost(reading)
             charge = self._add(reading.usage or Usage(), nano_usd, source), nano_usd is None
-        elif error is None or reply.generations():
+        elif (error is None and exchange.fate != "rejected") or reply.generations():
             charge = self._estimate(reading, reply, cut=error is not None), False
         elif exchange.fate in ("unknown", "accepted") or (
             not exchange.requests and isinstance(error, _UNHEARD)
@@ -118,10 +119,12 @@ class Meter:
 
     def _take_note(self, reading: Reading) -> None:
         self._record.response_model, self._record.response_id = reading.model, reading.response_id
-        # A much shorter reply met the model's own limit, or the end of its context window.
-        self.hit_limit = reading.hit_limit and (
-            reading.usage is None or reading.usage.output_tokens >= self.output_limit * 0.9
-        )
+        tokens = reading.usage.output_tokens if reading.usage else None
+        if reading.hit_limit:
+            # A much shorter reply met the model's own limit, or the end of its context window.
+            self.hit_limit = tokens is None or tokens >= self.output_limit * 0.9
+        else:
+            self.hit_limit = tokens == self.output_limit  # not every client gives a reason
 
     def _cost(self, reading: Reading) -> tuple[int | None, CostSource]:
         client = self._client

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 from collections.abc import Callable
@@ -22,14 +23,35 @@ def wrap(owner: type, name: str, wrapping: Wrapping) -> None:
     original = inspect.getattr_static(owner, name)
     if getattr(original, "spendfuse_wrapping", None) is wrapping:
         return
-    if isinstance(original, staticmethod | classmethod):
-        return
+    if isinstance(original, staticmethod | classmethod) or hasattr(original, "cache_info"):
+        return  # a memoised method's hits are free, and its misses reach another hook
     if getattr(original, "__isabstractmethod__", False):
         return
     wrapper = functools.wraps(original)(wrapping(getattr(owner, name)))
     # LangChain reads some of these signatures on every call.
     vars(wrapper).update(spendfuse_wrapping=wrapping, __signature__=inspect.signature(original))
     setattr(owner, name, wrapper)
+
+
+def like(original: Function, wrapper: Function) -> Function:
+    """Give a plain wrapper its original's kind: frameworks ask before they await or iterate."""
+
+    async def coroutine(*args: Any, **kwargs: Any) -> Any:
+        return await wrapper(*args, **kwargs)
+
+    def generator(*args: Any, **kwargs: Any) -> Any:
+        return (yield from wrapper(*args, **kwargs))
+
+    async def async_generator(*args: Any, **kwargs: Any) -> Any:
+        async with contextlib.aclosing(wrapper(*args, **kwargs)) as items:
+            async for item in items:
+                yield item
+
+    if inspect.iscoroutinefunction(original):
+        return coroutine
+    if inspect.isasyncgenfunction(original):
+        return async_generator
+    return generator if inspect.isgeneratorfunction(original) else wrapper
 
 
 def for_subclasses(base: type, hook: Callable[[type], None]) -> None:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 from uuid import UUID
 from weakref import WeakKeyDictionary
 
-from spendfuse.guard.scope import NO_SCOPE, Branch, Run, Scope, current
+from spendfuse.guard.scope import NO_SCOPE, Branch, Run, Scope, current, current_scope
 from spendfuse.guard.tickets import Step, Ticket
 from spendfuse.langchain.labels import label_text, read_labels
 
@@ -49,6 +49,7 @@ class Place:
     graph_path: tuple[str, ...] = ()  # the graph nodes around it
     task: str | None = None  # LangGraph's name for this run of the innermost one
     visits = 0
+    on_end: Callable[[], object] | None = None
     agent: str | None = None
     attempt = 1
     branches: tuple[Branch, ...] = ()
@@ -65,7 +66,9 @@ class Place:
         child = Place.__new__(Place)
         fields = child.__dict__ = self.__dict__.copy()
         fields["is_step"], fields["step"] = True, Step(owner, self.step)
-        if (scope := current.get()) is not NO_SCOPE:
+        if (scope := current_scope()) is not NO_SCOPE:
+            if scope.opener is None and self.scope.opener is not None:
+                scope = replace(self.scope, branches=scope.branches, carried=scope.carried)
             fields["scope"] = scope
         # These tags are on the direct child only.
         for tag in tags or ():
@@ -172,9 +175,9 @@ def site_at(
     policy, scope = runtime.policy, place.scope
     labels = dict(scope.labels)
     read_labels(policy, metadata, labels)
+    read_labels(policy, configurable, labels)
     if place.labels:
         labels = {**place.labels, **labels}
-    read_labels(policy, configurable, labels)
     labels.setdefault("service", runtime.service)
     if place.stage is not None and place.node is not None:
         labels.setdefault("stage", place.stage)
@@ -201,7 +204,7 @@ def _ambient() -> Place | None:
     if carried is None:
         return None
     place = carried.place
-    if carried.outlives_run and place.run.ended:
+    if not place.is_step or (carried.outlives_run and place.run.ended):
         place = Place(Run(time.monotonic()))
     place.labels = {k: v for k, v in carried.labels.items() if k not in ("stage", "node")}
     return place

@@ -52,7 +52,7 @@ class StreamedReply(Reply):
     def __init__(self) -> None:
         self.chunks: list[Any] = []
         self._counted = 0
-        self._least_tokens = 0
+        self._least_tokens = 0.0
         self._passed_on: int | None = None
 
     def withhold_last(self) -> None:
@@ -74,10 +74,12 @@ class StreamedReply(Reply):
     def least_tokens(self) -> int:
         """From below, so that an honest reply is never cut: a chunk or a word is a token."""
         for chunk in self.chunks[self._counted :]:
-            if size := _size(chunk):
-                self._least_tokens += max(1, len(chunk.text.split()), size // 8)
+            if len(text := chunk.text) == 1 and text.isascii():
+                self._least_tokens += 0.2  # some gateways stream letter by letter
+            elif size := _size(chunk):
+                self._least_tokens += max(1, len(text.split()), size // 8)
         self._counted = len(self.chunks)
-        return self._least_tokens
+        return int(self._least_tokens)
 
     def estimated_tokens(self) -> int:
         return max(super().estimated_tokens(), self.least_tokens())

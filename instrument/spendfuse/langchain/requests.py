@@ -11,6 +11,7 @@ from typing import Any
 
 from spendfuse import faults, runtime
 from spendfuse.guard.scope import release
+from spendfuse.guard.tickets import reader
 from spendfuse.guard.waiting import aadmit, admit
 from spendfuse.langchain.patching import Function, wrap
 from spendfuse.langchain.places import Config, locate
@@ -31,8 +32,8 @@ def hook_entries(base: type) -> None:
     wrap(base, "stream", _stream)
     wrap(base, "astream", _astream)
     if hasattr(base, "_chat_model_stream_v3"):
-        wrap(base, "_chat_model_stream_v3", _event_stream)
-        wrap(base, "_achat_model_stream_v3", _aevent_stream)
+        wrap(base, "stream_events", _event_stream)
+        wrap(base, "astream_events", _aevent_stream)
 
 
 def open_request(
@@ -91,7 +92,7 @@ def _locate(
 
 
 def _invoke(original: Function) -> Function:
-    def invoke(model: Any, input: Any, config: Any = None, **kwargs: Any) -> Any:
+    def invoke(model: Any, /, input: Any, config: Any = None, **kwargs: Any) -> Any:
         request = open_request(model, input, config, kwargs)
         if request is None:
             return original(model, input, config, **kwargs)
@@ -111,7 +112,7 @@ def _invoke(original: Function) -> Function:
 
 
 def _ainvoke(original: Function) -> Function:
-    async def ainvoke(model: Any, input: Any, config: Any = None, **kwargs: Any) -> Any:
+    async def ainvoke(model: Any, /, input: Any, config: Any = None, **kwargs: Any) -> Any:
         request = await aopen_request(model, input, config, kwargs)
         if request is None:
             return await original(model, input, config, **kwargs)
@@ -146,7 +147,7 @@ def _prompts(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
 
 
 def _generate(original: Function) -> Function:
-    def generate(model: Any, *args: Any, **kwargs: Any) -> Any:
+    def generate(model: Any, /, *args: Any, **kwargs: Any) -> Any:
         if _is_open(model) or not (args := _prompts(args, kwargs)):
             return original(model, *args, **kwargs)
         request = open_request(model, args[0], _generate_config(args, kwargs), kwargs, many=True)
@@ -164,7 +165,7 @@ def _generate(original: Function) -> Function:
 
 
 def _agenerate(original: Function) -> Function:
-    async def agenerate(model: Any, *args: Any, **kwargs: Any) -> Any:
+    async def agenerate(model: Any, /, *args: Any, **kwargs: Any) -> Any:
         if _is_open(model) or not (args := _prompts(args, kwargs)):
             return await original(model, *args, **kwargs)
         config = _generate_config(args, kwargs)
@@ -183,7 +184,7 @@ def _agenerate(original: Function) -> Function:
 
 
 def _stream(original: Function) -> Function:
-    def stream(model: Any, input: Any, config: Any = None, **kwargs: Any) -> Iterator[Any]:
+    def stream(model: Any, /, input: Any, config: Any = None, **kwargs: Any) -> Iterator[Any]:
         request = open_request(model, input, config, kwargs)
         if request is None:
             yield from original(model, input, config, **kwargs)
@@ -211,11 +212,12 @@ def _stream(original: Function) -> Function:
 
 def _astream(original: Function) -> Function:
     async def astream(
-        model: Any, input: Any, config: Any = None, **kwargs: Any
+        model: Any, /, input: Any, config: Any = None, **kwargs: Any
     ) -> AsyncIterator[Any]:
         request = await aopen_request(model, input, config, kwargs)
         if request is not None:
             model, input, kwargs = request.model, request.prompt, request.kwargs
+            reader.set(id(asyncio.current_task()))
         chunks = original(model, input, config, **kwargs)
         try:
             token = pending.set(request or pending.get())
@@ -239,8 +241,10 @@ def _astream(original: Function) -> Function:
 
 
 def _event_stream(original: Function) -> Function:
-    def event_stream(model: Any, input: Any, config: Any = None, **kwargs: Any) -> Any:
-        if request := open_request(model, input, config, kwargs):
+    def event_stream(model: Any, /, input: Any, config: Any = None, **kwargs: Any) -> Any:
+        if kwargs.get("version") == "v3" and (
+            request := open_request(model, input, config, kwargs)
+        ):
             model, input, kwargs = _defer(request), request.prompt, request.kwargs
         return original(model, input, config, **kwargs)
 
@@ -248,16 +252,24 @@ def _event_stream(original: Function) -> Function:
 
 
 def _aevent_stream(original: Function) -> Function:
-    async def event_stream(model: Any, input: Any, config: Any = None, **kwargs: Any) -> Any:
+    async def start(model: Any, input: Any, config: Any, kwargs: dict[str, Any]) -> Any:
         if request := await aopen_request(model, input, config, kwargs):
             model, input, kwargs = _defer(request), request.prompt, request.kwargs
         return await original(model, input, config, **kwargs)
+
+    def event_stream(model: Any, /, input: Any, config: Any = None, **kwargs: Any) -> Any:
+        if kwargs.get("version") == "v3":
+            return start(model, input, config, kwargs)
+        return original(model, input, config, **kwargs)  # the older ones go through `astream`
 
     return event_stream
 
 
 def _defer(request: Request) -> Any:
     model = request.model.model_copy()
+    # A twin with the same state: only its identity is new.
+    for state in ("__dict__", "__pydantic_private__"):
+        object.__setattr__(model, state, getattr(request.model, state))
     deferred[id(model)] = request
     weakref.finalize(model, deferred.pop, id(model), None).atexit = False
     return model

@@ -31,7 +31,7 @@ def _hook(retriever: type) -> None:
 
 
 def _invoke(original: Function) -> Function:
-    def invoke(retriever: Any, input: Any, config: Any = None, **kwargs: Any) -> Any:
+    def invoke(retriever: Any, /, input: Any, config: Any = None, **kwargs: Any) -> Any:
         site = _locate(config)
         if site is None:
             return original(retriever, input, config, **kwargs)
@@ -44,7 +44,7 @@ def _invoke(original: Function) -> Function:
 
 
 def _ainvoke(original: Function) -> Function:
-    async def ainvoke(retriever: Any, input: Any, config: Any = None, **kwargs: Any) -> Any:
+    async def ainvoke(retriever: Any, /, input: Any, config: Any = None, **kwargs: Any) -> Any:
         site = _locate(config)
         if site is None:
             return await original(retriever, input, config, **kwargs)

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from spendfuse import faults, runtime
 from spendfuse.errors import BudgetExceeded
+from spendfuse.guard.tickets import reader
 from spendfuse.langchain import loops
 from spendfuse.langchain.labels import read_labels
 from spendfuse.langchain.patching import Function, Wrapping, wrap
@@ -120,6 +121,8 @@ def _start(
         parent = surrounding(parent_id)
         place = parent.child(owner, parent_id, run_manager.tags)
         remember(run_manager.run_id, place)
+        if parent.step is None:
+            reader.set(owner)
         if not parent.is_step and run_manager.metadata:
             found: dict[str, str] = {}
             read_labels(program.policy, (run_manager.metadata,), found)
@@ -127,7 +130,11 @@ def _start(
         try:
             step(program, parent, place, run_manager, args, kwargs)
         finally:
-            if not parent.is_step or place.span is not parent.span:
+            if (
+                not parent.is_step
+                or place.span is not parent.span
+                or place.on_end is not parent.on_end
+            ):
                 # A list, which LangGraph's copies of the manager share, so that it ends once.
                 run_manager.spendfuse_ending = [(parent, place)]
     except BudgetExceeded as stop:
@@ -184,7 +191,7 @@ def _tool(
     arguments = kwargs.get("inputs")
     if arguments is None:
         arguments = args[1] if len(args) > 1 else kwargs.get("input_str")
-    loops.enter_tool(program, place, name, arguments, run_manager.metadata)
+    loops.enter_tool(program, place, name, arguments, run_manager.metadata, call_id)
 
 
 def _retriever(*_: object) -> None:
@@ -214,6 +221,8 @@ def _end(run_manager: Any, error: BaseException | None) -> None:
         parent, place = run_manager.spendfuse_ending.pop()
         if not parent.is_step:
             place.run.ended = True
+        if place.on_end is not None and place.on_end is not parent.on_end:
+            place.on_end()
         if place.span is not None and place.span is not parent.span:
             end_step(place.span, error if error is not None and _is_failure(error) else None)
 

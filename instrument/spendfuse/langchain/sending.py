@@ -33,17 +33,18 @@ def _hook_models(base: Any) -> None:
     def hook(model: Any) -> None:
         wrap(model, "_generate", _plain)
         wrap(model, "_agenerate", _aplain)
-        # LangChain asks whether these two are overridden, so the defaults must stay as they are.
+        # The default only raises, and LangChain asks whether it is overridden.
         if model._stream is not base._stream:
             wrap(model, "_stream", _stream)
+        wrap(model, "_astream", _astream)
         if model._stream is not base._stream or model._astream is not base._astream:
-            wrap(model, "_astream", _astream)
             # LangChain then builds its event streams from the chunks, which we can count.
             for native in ("_stream_chat_model_events", "_astream_chat_model_events"):
                 if getattr(model, native, None) is not None:
                     setattr(model, native, None)
 
     hook_entries(base)
+    hook(base)  # first, so that subclasses inherit its wrapped defaults and keep their MRO
     for_subclasses(base, hook)
 
 
@@ -53,6 +54,7 @@ def hook_embeddings(module: ModuleType) -> None:
             wrap(embeddings, name, _plain)
             wrap(embeddings, f"a{name}", _aplain)
 
+    hook(module.Embeddings)
     for_subclasses(module.Embeddings, hook)
 
 
@@ -63,9 +65,12 @@ def _open(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ModelCal
     if program is None or not args:
         return None
     is_embeddings = operation_of(model) == "embeddings"
+    reentry = False
     if outer is not None and not outer.ended:
-        if outer.model is model or outer.asked_model is model:
-            return None  # the model has reached its own code again, as through `super()`
+        if reentry := outer.model is model or outer.asked_model is model:
+            if outer.covers_reentry():
+                return None
+            model, kwargs = outer.asked_model, outer.as_asked(kwargs)
         if is_embeddings == (outer.record.operation == "embeddings"):
             outer.pass_on()
     if not program.ready:
@@ -83,7 +88,7 @@ def _open(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ModelCal
             program, locate(program, None), model, prompt, kwargs
         )
     request.calls += 1
-    return ModelCall(request, model, prompt, kwargs)
+    return ModelCall(request, model, prompt, kwargs, reentry)
 
 
 def _positional(original: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

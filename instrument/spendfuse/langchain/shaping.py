@@ -13,7 +13,8 @@ from spendfuse.guard.room import spent_downgrades
 from spendfuse.guard.tickets import Ticket
 from spendfuse.langchain.clients import Client, describe, with_model, with_output_limit
 from spendfuse.langchain.labels import label_text
-from spendfuse.langchain.trimming import trim_history
+from spendfuse.langchain.prompts import measure, prompt_options
+from spendfuse.langchain.trimming import trim_history, trim_pasted_history
 
 if TYPE_CHECKING:
     from spendfuse.langchain.places import Site
@@ -83,7 +84,7 @@ class Request:
             self.model, self.kwargs = with_model(self.model, self.kwargs, stand_in)
             self.shaped_by = claim
             client, plan = self.plan(self.model, self.kwargs)
-        if plan.trims and plan.operation == "chat":
+        if plan.trims:
             trimmed = [self._trim(plan, each) for each in (self.prompt if many else [self.prompt])]
             self.prompt = trimmed if many else trimmed[0]
         if plan.trims and self._is_cached():
@@ -119,15 +120,35 @@ class Request:
         if tokens is None and count is None:
             return prompt
         try:
-            messages = self.model._convert_input(prompt).to_messages()
+            value = self.model._convert_input(prompt)
         except Exception:
             return prompt  # LangChain will say what is wrong with it
+        if plan.operation != "chat":
+            text = value.to_string()
+            return self._trim_pasted(text, text, tokens) or prompt
+        messages, options = value.to_messages(), prompt_options(self.model, self.kwargs)
         limits = (None if claim is None else claim.limit for claim in (tokens, count))
-        kept = trim_history(messages, self.kwargs, *limits)
-        if kept is None or kept is messages:
-            return messages  # one that can't be made to fit is refused at admission
-        self.shaped_by = count if count and len(kept) >= count.limit - 1 else tokens or count
+        kept = trim_history(messages, options, *limits)
+        if kept is None:
+            # One that can't be made to fit is refused at admission.
+            longest = max(messages, key=lambda message: len(message.content), default=None)
+            if longest is None or not (
+                text := self._trim_pasted(messages, longest.content, tokens)
+            ):
+                return messages
+            shorter = longest.model_copy(update={"content": text})
+            return [shorter if message is longest else message for message in messages]
+        if kept is not messages:
+            self.shaped_by = count if count and len(kept) >= count.limit - 1 else tokens or count
         return kept
+
+    def _trim_pasted(self, prompt: Any, text: object, tokens: Claim | None) -> str | None:
+        if tokens is None or not isinstance(text, str):
+            return None
+        size = measure(prompt, prompt_options(self.model, self.kwargs)).estimate()
+        shorter = trim_pasted_history(text, size - tokens.limit) if size > tokens.limit else None
+        self.shaped_by = tokens if shorter else self.shaped_by
+        return shorter
 
     def _is_cached(self) -> bool:
         cache = getattr(self.model, "cache", False)

@@ -12,6 +12,7 @@ from time import monotonic
 from typing import Any
 
 from spendfuse import faults
+from spendfuse.guard.room import extend_hold
 from spendfuse.langchain.calls import ModelCall
 from spendfuse.langchain.interruption import Stopped
 from spendfuse.langchain.patching import Function
@@ -20,6 +21,8 @@ from spendfuse.langchain.replies import StreamedReply
 _END: Any = object()
 # Stands for the size of a chunk with no text: reasoning, or a tool's arguments.
 _SIZE_WITHOUT_TEXT = 32
+# A subclass may announce itself in a chunk or two before it calls `super()`.
+_CHUNKS_BEFORE_A_REQUEST = 4
 
 
 def relay(call: ModelCall, original: Function, args: tuple[Any, ...]) -> Iterator[Any]:
@@ -37,7 +40,7 @@ def relay(call: ModelCall, original: Function, args: tuple[Any, ...]) -> Iterato
             except Exception as error:
                 if not call.drop_limit(error):
                     raise
-        passes_on = call.is_wrapper or call.passed_on
+        inside_for = _chunks_inside(call)
         while chunk is not _END:
             keep(chunk)
             size += len(chunk.text) or _SIZE_WITHOUT_TEXT
@@ -46,7 +49,8 @@ def relay(call: ModelCall, original: Function, args: tuple[Any, ...]) -> Iterato
             ticket.paused_at = size
             yield chunk
             ticket.paused_at, asked_at = 0, monotonic()
-            if passes_on:
+            if inside_for:
+                inside_for -= 1
                 with call:
                     chunk = next(chunks, _END)
             else:
@@ -85,7 +89,7 @@ async def arelay(call: ModelCall, original: Function, args: tuple[Any, ...]) -> 
         interruption.task = None
         # Shutting its socket wakes a model that reads one; any other must be cancelled.
         cancellable = not call.exchange.requests
-        passes_on = call.is_wrapper or call.passed_on
+        inside_for = _chunks_inside(call)
         next_chunk = chunks.__anext__
         while chunk is not _END:
             keep(chunk)
@@ -100,7 +104,8 @@ async def arelay(call: ModelCall, original: Function, args: tuple[Any, ...]) -> 
                     raise Stopped(interruption.stop)
                 interruption.task = current_task(loop)
             try:
-                if passes_on:
+                if inside_for:
+                    inside_for -= 1
                     with call:
                         chunk = await next_chunk()
                 else:
@@ -130,6 +135,13 @@ def _begin(call: ModelCall) -> StreamedReply:
     return reply
 
 
+def _chunks_inside(call: ModelCall) -> int:
+    """For how many more chunks the model's code must be watched, in case it has yet to send."""
+    if call.is_wrapper or call.passed_on:
+        return -1  # never reaches 0
+    return 0 if call.exchange.requests else _CHUNKS_BEFORE_A_REQUEST
+
+
 def _watch_size(call: ModelCall) -> None:
     """Count the tokens of a stream whose server may ignore its limit, once it could be there."""
     ticket, interruption = call.ticket, call.interruption
@@ -152,4 +164,8 @@ def _is_over(call: ModelCall, reply: StreamedReply) -> bool:
 
 @faults.contained("counting a stream's tokens")
 def _has_passed_limit(call: ModelCall, reply: StreamedReply) -> bool:
-    return reply.least_tokens() > call.ticket.output_limit * call.demand.replies
+    tokens = reply.least_tokens() / call.demand.replies
+    while tokens > call.ticket.output_limit:
+        if not extend_hold(call.program.guard, call.ticket):
+            return True
+    return False

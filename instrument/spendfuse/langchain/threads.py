@@ -36,11 +36,15 @@ def hook_thread_pool(pools: ModuleType) -> None:
 @faults.contained("following a run into a thread")
 def _capture(*, outlives_run: bool) -> Scope | None:
     program, scope = runtime.active, current.get()
-    if program is None or (ambient_config.get() or scope.carried or scope.run) is None:
-        return None if scope is NO_SCOPE else scope
+    if program is None or (scope is NO_SCOPE and ambient_config.get() is None):
+        return None
     site = locate(program, None)
+    if ambient_config.get() is None and scope.carried is None and scope.run is None:
+        site.place.is_step = False  # there is no run to carry: each invoke there is its own
     carried = Carried(site.place, site.labels, None, outlives_run)
-    return replace(site.scope, run=None, carried=carried)
+    return replace(
+        site.scope, run=None, carried=carried, lender=site.scope if outlives_run else None
+    )
 
 
 def _under(scope: Scope, work: Function, /, *args: Any, **kwargs: Any) -> Any:

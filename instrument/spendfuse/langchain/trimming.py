@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 from math import inf
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +15,9 @@ from spendfuse.pricing.bounds import estimate_tokens
 if TYPE_CHECKING:
     from langchain_core.documents import Document
     from langchain_core.messages import BaseMessage
+
+# As `get_buffer_string` writes it.
+_QUESTION = re.compile(r"^Human: ", re.MULTILINE)
 
 
 def trim_history(
@@ -67,6 +72,19 @@ def _newest_first(roles: Sequence[Role], positions: range, opens: Role) -> Itera
             group = []
     if group:
         yield group
+
+
+def trim_pasted_history(text: str, excess_tokens: int) -> str | None:
+    """Drop the oldest exchanges from a history that buffer memory has pasted into one text.
+
+    What stands before the first exchange stays, and so does the last. None if that isn't enough.
+    """
+    starts = [found.start() for found in _QUESTION.finditer(text)]
+    for start, end in pairwise(starts):
+        excess_tokens -= estimate_tokens(text[start:end]) - 1  # an estimate is rounded up
+        if excess_tokens <= 0:
+            return text[: starts[0]] + text[end:]
+    return None
 
 
 def documents_tokens(documents: Sequence[Document]) -> int:

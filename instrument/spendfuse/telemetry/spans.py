@@ -16,6 +16,10 @@ class Spans:
         self._tracer = provider.get_tracer("spendfuse") if provider else None
         self._unasked = True
 
+    @property
+    def is_on(self) -> bool:
+        return self._tracer is not None
+
     def tracer(self) -> Tracer | None:
         # The API's own getter searches the environment each time, so peek at its global first.
         if self._tracer is None and (self._unasked or getattr(trace, "_TRACER_PROVIDER", True)):
