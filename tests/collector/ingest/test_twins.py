@@ -132,3 +132,23 @@ async def test_an_sdks_span_inside_a_frameworks_is_the_same_call(db):
 
     assert (await db.read(total, RULES, where={"tenant": "acme"})).calls == 30
     assert (await db.read(agreed_totals))["calls"] == 31
+
+
+async def test_a_tracers_span_around_ours_is_the_same_call_even_without_usage(db):
+    no_usage = {"input_tokens": None, "output_tokens": None}
+    # The inner span, the outer one's usage, and the requests that they stand for.
+    cases = [({}, {}, 1), ({}, no_usage, 1), ({"outcome": "refused"}, no_usage, 0)]
+    cases += [({}, {"output_tokens": 1}, 2), ({}, {"model": "o3"}, 2)]
+    at, expected = time.time() - 5000, 0
+    for (inner, outer, calls), step in itertools.product(cases, (1, -1)):
+        at += 101
+        entries = [
+            *entries_of(our_span(at=at, **inner)),
+            timed(at - 2, at + 1.5, "tracer", **outer),
+        ]
+        for entry in entries[::step]:
+            await db.write(record, RULES, [entry])
+
+        expected += calls
+        totals = await db.read(agreed_totals)
+        assert (totals["calls"], totals["unpriced"]) == (expected, 0), (inner, outer, step)
