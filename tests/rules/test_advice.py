@@ -27,6 +27,12 @@ BROAD, NARROW = "{tenant: a}", "{tenant: a, user: b}"
             OVERRIDES.format(BROAD, NARROW, limit="limit: {usd: 2}"),
             OVERRIDES.format(NARROW, BROAD, limit="limit: {usd: 2}"),
         ),
+        ("not under `labels`", "{name: a, per: team, limit: {usd: 1}}", CAP),
+        (
+            "stops at 100%",
+            "{name: a, limit: {usd: 1}, alert: {at: 120%}}",
+            "{name: a, limit: {usd: 1}, alert: {at: 120%}, action: alert}",
+        ),
         ("need a collector", "{name: a, limit: {usd: 1}}", CAP),
         ("nothing is limited", "", CAP),
     ],

@@ -1,6 +1,7 @@
 import random
 
 import pytest
+import yaml
 
 from spendfuse.rules.document import MAX_FILE_BYTES
 from spendfuse.rules.loader import load_rules, parse_rules
@@ -36,7 +37,13 @@ from spendfuse.rules.problems import RulesError
                 ("per: [call, run]", "can't be combined"),
                 ("per: tennant", "did you mean `tenant`?"),
                 ("per: day", "did you mean `window: day`?"),
-                ("match: {plan: paid}", "declare it with `labels"),
+                ("per: Daily", "did you mean `window: day`?"),
+                ("per: sesion", "did you mean `session`?"),
+                ("per: uesr", "did you mean `user`?"),
+                ("per: runs", "did you mean `run`?"),
+                ("per: requests", "did you mean `run`?"),
+                ("match: {tenantId: a}", "did you mean `tenant`? If not, declare it"),
+                ("match: {usd: 1}", "a meaning of its own"),
                 ("match: {run: abc}", "can only go in `per`"),
                 ("match: {tenant: a, Tenant: b}", "given twice"),
                 ("match: {tenant: []}", "matches nothing"),
@@ -57,8 +64,6 @@ from spendfuse.rules.problems import RulesError
                 ("to: {a: b}", "is for `action: downgrade`"),
                 ("offline: allow, per: process", "for shared rules"),
                 ("alert: {at: [0.8]}", "write 80% or 0.8%"),
-                ("alert: {at: [120%]}", "stops at 100%"),
-                ("alert: {to: ops}", "unknown receiver `ops`"),
                 ("alert: {to: []}", "`to` is empty"),
                 ("alert: {forecast: true}", "end of a `window`"),
                 ("alert: {spike: 5x}, per: run", "for shared rules"),
@@ -87,6 +92,7 @@ def test_a_rule_that_cannot_work_is_rejected_by_name(problems, keys, cause):
         ("timezone\u00a0: 'UTC'\u00a0\nrules: []\n", 1, "no-break"),
         ("- name: a\n", 1, "rules"),
         ("rules:\n  a: {limit: {usd: 1}}\n", 1, "expected a list"),
+        ("labels: {plan: tier}\nrequire: {Plan: paid}\n", 2, "did you mean `plan`?"),
         ("retention: 6M\n", 1, "at least a day"),
         ("labels: {model: m}\n", 1, "sets `model` itself"),
         ("labels: {usd: m}\n", 1, "another name"),
@@ -119,6 +125,7 @@ rules:
     Window: dayly
     limit: {usd: 1}
     alert: {to: [nobody]}
+receivers: {ops: {webhook: {url: "http://h"}}}
 """
     )
     assert [line for line, _ in found] == [4, 5, 6, 7, 8, 9, 11]
@@ -184,6 +191,29 @@ rules:
 def test_a_key_beats_one_that_is_merged_in():
     text = "rules:\n- &a {name: a, window: day, limit: {usd: 1}}\n- {name: b, <<: *a, Window: hour}"
     assert [(r.name, r.window) for r in parse_rules(text).rules] == [("a", "day"), ("b", "hour")]
+
+
+@pytest.mark.parametrize("label", ["plan", "team", "mode", "version", "tenant_tier", "app.env"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "require: {LABEL: x}",
+        "rules: [{name: a, limit: {usd: 1}, per: [run, LABEL]}]",
+        "rules: [{name: a, limit: {usd: 1}, match: {LABEL: x}}]",
+        "rules: [{name: a, limit: {usd: 1}, overrides: [{match: {LABEL: x}, limit: {usd: 2}}]}]",
+    ],
+)
+def test_an_undeclared_label_is_read_from_the_key_of_its_name(text, label):
+    rules = parse_rules(text.replace("LABEL", label))
+    for copy in (rules, RuleSet.from_wire(rules.to_wire())):
+        assert copy.label_keys() == RuleSet().label_keys() | {label: (label,)}
+
+
+def test_each_part_of_a_file_loads_alone(every_key):
+    whole = yaml.load(every_key, yaml.BaseLoader)
+    parts = [{key: value} for key, value in whole.items()]
+    for part in parts + [{"rules": [rule]} for rule in whole["rules"]]:
+        assert parse_rules(yaml.safe_dump(part)) != RuleSet()
 
 
 def test_values_stay_text():

@@ -10,8 +10,11 @@ from spendfuse.rules.advice import advise
 from spendfuse.rules.document import parse_document, read_file
 from spendfuse.rules.loader import read_rules
 from spendfuse.rules.model import RuleSet
-from spendfuse.rules.problems import Mistake, RulesError, printable
+from spendfuse.rules.problems import Mistake, RulesError, printable, quoted
 from spendfuse.rules.wording import describe_rule, describe_settings
+from spendfuse_collector.words import counted
+
+_NO_RECEIVER = "unknown receiver {}: add it under `receivers`"
 
 
 @click.command("check")
@@ -31,18 +34,24 @@ def command(file: Path) -> None:
         _paragraph(f"  {sentence}" for sentence in describe_rule(rule, rules))
     _paragraph(describe_settings(rules))
     _paragraph(f"Note: {note}" for note in advise(rules))
-    count = len(rules.rules)
-    click.secho(printable(f"{file} is valid: {count} rule{'s' * (count != 1)}."), fg="green")
+    click.secho(printable(f"{file} is valid: {counted(len(rules.rules), 'rule')}."), fg="green")
 
 
 def checked_rules(file: Path) -> RuleSet:
-    """As `load_rules`, and names that the price list doesn't know are mistakes too."""
+    """As `load_rules`, with the mistakes that stop no program: unknown receivers and prices."""
     document = parse_document(read_file(file), str(file))
     rules = read_rules(document)
+    mistakes = [
+        Mistake(("rules", position, "alert", "to"), _NO_RECEIVER.format(quoted(name)))
+        for position, rule in enumerate(rules.rules)
+        for name in rule.alert.to
+        if name not in rules.receivers
+    ]
     if rules.prices or rules.providers:
         from spendfuse.pricing.book import PriceBook  # slow to load
 
-        document.reject(Mistake(*problem) for problem in PriceBook(rules).problems())
+        mistakes += (Mistake(*problem) for problem in PriceBook(rules).problems())
+    document.reject(mistakes)
     return rules
 
 

@@ -28,6 +28,11 @@ def advise(rules: RuleSet) -> Iterator[str]:
         if rule.action == "downgrade" and not stopped_measures.intersection(rule.limit):
             yield f"{rule.name}: `downgrade` stops nothing. Pair it with a higher `block` rule."
         yield from (f"{rule.name}: {note}" for note in _advise_rule(rule))
+    for label in rules.undeclared_labels():
+        yield (
+            f"`{label}` is not under `labels`, so it is read from the metadata key `{label}`. "
+            f"If that is right, say so with `labels: {{{label}: {label}}}`."
+        )
     for name, receiver in rules.receivers.items():
         if unset := receiver.unset_variables():
             yield (
@@ -54,6 +59,8 @@ def _advise_rule(rule: Rule) -> Iterator[str]:
     alert = rule.alert
     if rule.action == "alert" and not (rule.is_local or alert.at or alert.forecast or alert.spike):
         yield "it stops nothing and has no thresholds. Add `alert: {at: [100%]}` to hear from it."
+    if rule.holds_money and max(alert.at, default=0) > 100:
+        yield "it stops at 100%, so only calls that Spendfuse doesn't guard can take it higher."
     window_seconds = {"minute": 60, "hour": 3600}.get(rule.window or "", 86_400)
     if rule.action == "wait" and rule.max_wait_seconds < window_seconds:
         yield (

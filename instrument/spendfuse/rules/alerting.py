@@ -157,8 +157,6 @@ class Alert(Section):
                 yield Mistake((key,), f"`{key}` is for shared rules, not for `per: {scope}`")
         if self.forecast and scope == "shared" and rule.get("window", "invalid") is None:
             yield Mistake(("forecast",), "`forecast` looks to the end of a `window`; add one")
-        if max(self.at, default=0) > 100 and rule.get("action") not in ("alert", "downgrade", None):
-            yield Mistake(("at",), f"`{rule['action']}` stops at 100%, so nothing above is reached")
 
 
 class Slack(Section):

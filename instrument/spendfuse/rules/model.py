@@ -39,7 +39,7 @@ from spendfuse.rules.reading import (
     read_words,
     reject,
 )
-from spendfuse.rules.windows import WINDOWS, Window
+from spendfuse.rules.windows import WINDOW_SPELLINGS, WINDOWS, Window
 
 __all__ = ["Action", "Alert", "Key", "Override", "Price", "Rule", "RuleSet", "format_key"]
 
@@ -49,13 +49,6 @@ Key = tuple[tuple[str, str], ...]
 DEFAULT_THRESHOLDS = (80, 100)
 MAX_RULES = 1000
 _DAY_SECONDS = 86_400
-_ADVERBS: dict[str, Window] = {
-    "minutely": "minute",
-    "hourly": "hour",
-    "daily": "day",
-    "weekly": "week",
-    "monthly": "month",
-}
 
 _Per = Annotated[
     tuple[Label, ...],
@@ -68,8 +61,8 @@ _Per = Annotated[
 ]
 _Window = Annotated[
     Window,
-    BeforeValidator(keyword("window", WINDOWS, **_ADVERBS)),
-    keyword_schema(WINDOWS, *_ADVERBS),
+    BeforeValidator(keyword("window", WINDOWS, **WINDOW_SPELLINGS)),
+    keyword_schema(WINDOWS, *(word for word in WINDOW_SPELLINGS if word not in WINDOWS)),
 ]
 _Action = Annotated[Action, BeforeValidator(keyword("action", ACTIONS)), keyword_schema(ACTIONS)]
 _Offline = Annotated[
@@ -269,10 +262,20 @@ class RuleSet(Section):
 
     def label_keys(self) -> dict[str, tuple[str, ...]]:
         """For each label that a program supplies, the metadata keys to try, in order."""
+        own = dict.fromkeys(self.undeclared_labels(), ()) | self.labels
         return DEFAULT_LABEL_KEYS | {
             label: tuple(dict.fromkeys((*keys, *DEFAULT_LABEL_KEYS.get(label, (label,)))))
-            for label, keys in self.labels.items()
+            for label, keys in own.items()
         }
+
+    def undeclared_labels(self) -> list[str]:
+        """Those that the file uses without listing them under `labels`."""
+        used = [*self.require]
+        for rule in self.rules:
+            used += [*rule.per, *rule.match]
+            used += [label for override in rule.overrides for label in override.match]
+        known = {*BUILT_IN_LABELS, *LOCAL_SCOPES, *self.labels}
+        return [label for label in dict.fromkeys(used) if label not in known]
 
     def to_wire(self) -> dict[str, Any]:
         """JSON for programs and other replicas, in the file's own terms, without receivers."""

@@ -4,24 +4,33 @@ They read the document, not the typed rules, so that they run even when those ha
 """
 
 from collections.abc import Iterator
+from os.path import commonprefix
 
 from spendfuse.rules.document import Node
-from spendfuse.rules.labels import BUILT_IN_LABELS, DEFAULT_LABEL_KEYS, LOCAL_SCOPES, read_label
-from spendfuse.rules.problems import Problem, closest, quoted, unknown
+from spendfuse.rules.labels import (
+    BUILT_IN_LABELS,
+    DEFAULT_LABEL_KEYS,
+    LOCAL_SCOPES,
+    read_declared_label,
+    read_label,
+)
+from spendfuse.rules.problems import Problem, quoted, unknown
 from spendfuse.rules.reading import fold, read_words
-from spendfuse.rules.windows import WINDOWS
+from spendfuse.rules.windows import WINDOW_SPELLINGS
 
 _MEANT = {
     **{key: label for label, keys in DEFAULT_LABEL_KEYS.items() for key in keys},
     **dict.fromkeys(("request", "invocation", "trace"), "run"),
     **dict.fromkeys(("conversation", "thread"), "session"),
 }
+# One letter from a built-in name, yet likely to be meant.
+_WORDS_OF_THEIR_OWN = ("mode", "code", "note", "state", "lesson")
+_MOST_LABELS_COMPARED = 200
 
 
 def broken_references(root: Node) -> Iterator[Problem]:
     labels = dict.fromkeys((*BUILT_IN_LABELS, *_pairs(root.child("labels"))))
     scopes = dict.fromkeys(LOCAL_SCOPES) | labels
-    receivers = _pairs(root.child("receivers"))
     yield from _check_match(root.child("require"), labels)
     first_lines: dict[str, int] = {}
     for rule in _items(root.child("rules")):
@@ -34,10 +43,12 @@ def broken_references(root: Node) -> Iterator[Problem]:
             yield from _check_label(line, word, scopes)
         for section in (rule, *_items(rule.child("overrides"))):
             yield from _check_match(section.child("match"), labels)
-        for line, word in _words((alert := rule.child("alert")) and alert.child("to")):
-            if word not in receivers:
-                advice = "" if receivers else ": add it under `receivers`"
-                yield Problem(line, unknown("receiver", word, receivers) + advice)
+    # With no receiver at all there is none to mistake it for, and the limits should still hold.
+    if receivers := _pairs(root.child("receivers")):
+        for rule in _items(root.child("rules")):
+            for line, word in _words((alert := rule.child("alert")) and alert.child("to")):
+                if word not in receivers:
+                    yield Problem(line, unknown("receiver", word, receivers))
     for key, node in _pairs(root).items():
         if fold(key) != "receivers":
             yield from _misplaced_variables(node)
@@ -62,16 +73,39 @@ def _check_label(line: int, word: str, labels: dict[str, None]) -> Iterator[Prob
         return  # the typed rules report it
     if label in labels:
         return
-    advice = f"declare it with `labels: {{{label}: METADATA_KEY}}`"
     if label in LOCAL_SCOPES:
         advice = "it can only go in `per`"
-    elif label.lower() in WINDOWS:
-        advice = f"did you mean `window: {label.lower()}`?"
-    elif label.lower() in ("all", "global", "none"):
+    elif window := WINDOW_SPELLINGS.get(label.lower()):
+        advice = f"did you mean `window: {window}`?"
+    elif label.lower() in ("all", "global", "none", "total"):
         advice = "leave `per` out for one account that all calls share"
-    elif (meant := _MEANT.get(label) or closest(label, labels)) in labels:
-        advice = f"did you mean `{meant}`? If not, {advice}"
+    elif meant := _mistaken_for(label, labels):
+        advice = f"did you mean `{meant}`? If not, declare it with `labels: {{{label}: {label}}}`"
+    else:
+        try:
+            read_declared_label(label)
+        except ValueError as error:
+            yield Problem(line, str(error))
+        return
     yield Problem(line, f"unknown label `{label}`: {advice}")
+
+
+def _mistaken_for(label: str, labels: dict[str, None]) -> str | None:
+    """The known label that an undeclared one is another word for, or one slip away from."""
+    word = fold(label)
+    if word in _WORDS_OF_THEIR_OWN or len(labels) > _MOST_LABELS_COMPARED:
+        return None
+    spellings = {**_MEANT, **{fold(known): known for known in labels}}
+    near = (known for typed, known in spellings.items() if _one_slip_apart(word, typed))
+    return next((known for known in near if known in labels), None)
+
+
+def _one_slip_apart(one: str, other: str) -> bool:
+    """The same but for one letter added, dropped or changed, or two that are swapped."""
+    start = len(commonprefix([one, other]))
+    one, other = one[start:], other[start:]
+    swapped = one[:2] == other[1::-1] and one[2:] == other[2:]
+    return swapped or one[1:] in (other, other[1:]) or one == other[1:]
 
 
 def _misplaced_variables(node: Node) -> Iterator[Problem]:

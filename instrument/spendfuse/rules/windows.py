@@ -7,6 +7,14 @@ from zoneinfo import ZoneInfo
 
 Window = Literal["minute", "hour", "day", "week", "month"]
 WINDOWS: tuple[Window, ...] = get_args(Window)
+WINDOW_SPELLINGS: dict[str, Window] = {
+    **{window: window for window in WINDOWS},
+    "minutely": "minute",
+    "hourly": "hour",
+    "daily": "day",
+    "weekly": "week",
+    "monthly": "month",
+}
 
 
 def window_bounds(window: Window, timezone: str, at_epoch_seconds: float) -> tuple[int, int]:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 
 from spendfuse.rules.alerting import Receiver
-from spendfuse.rules.labels import DEFAULT_LABEL_KEYS
 from spendfuse.rules.matching import Match
 from spendfuse.rules.measures import Measure, format_amount, format_duration, public_amount
 from spendfuse.rules.model import Rule, RuleSet
@@ -48,7 +47,7 @@ def describe_settings(rules: RuleSet) -> Iterator[str]:
     if rules.require:
         yield f"A call is refused unless {describe_match(rules.require)}."
     for label, keys in rules.label_keys().items():
-        if keys != DEFAULT_LABEL_KEYS.get(label):
+        if label in rules.labels:
             yield f"The label {label} is read from the metadata key {listed(keys)}."
     for name, receiver in rules.receivers.items():
         yield f"The receiver {name} is {_receiver(receiver, rules.timezone)}."

@@ -84,3 +84,11 @@ def test_init_never_overwrites(tmp_path):
 
 def test_schema_prints_json():
     assert "rules" in json.loads(CliRunner().invoke(schema.command).stdout)["properties"]
+
+
+def test_check_reports_a_receiver_that_programs_can_do_without(run_check):
+    text = "rules:\n  - name: a\n    limit: {usd: 1}\n    alert: {to: [ops]}\n"
+    assert parse_rules(text).rules[0].alert.to == ("ops",)
+    result = run_check(text)
+    assert result.exit_code == 1
+    assert ":4: unknown receiver `ops`: add it under `receivers`" in result.stderr
