@@ -1,46 +1,16 @@
 """Other projects' real instrumentors and exporters, each in an environment of its own."""
 
-import os
 import shutil
-import subprocess
-import sys
 from decimal import Decimal
 
 import pytest
 
+from tests.support.environments import new_environment, run
+from tests.support.peers import BASE, PEERS, exporting_to
 from tests.support.postgres import require
 from tests.support.provider import Reply
 
 pytestmark = [pytest.mark.opt_in, pytest.mark.timeout(900)]
-
-OFFICIAL = "opentelemetry.instrumentation.genai.langchain:LangChainInstrumentor"
-OPENLLMETRY = "opentelemetry.instrumentation.langchain:LangchainInstrumentor"
-OPENINFERENCE = "openinference.instrumentation.langchain:LangChainInstrumentor"
-# Name: packages, instrumentors, and whether the run's metadata reaches the model spans.
-PEERS = {
-    "official": (["opentelemetry-instrumentation-genai-langchain>=1.0b0"], [OFFICIAL], False),
-    "openllmetry": (["opentelemetry-instrumentation-langchain"], [OPENLLMETRY], True),
-    "openinference": (["openinference-instrumentation-langchain"], [OPENINFERENCE], True),
-    "openllmetry on LangChain and on the SDK": (
-        ["opentelemetry-instrumentation-langchain", "opentelemetry-instrumentation-openai"],
-        [OPENLLMETRY, "opentelemetry.instrumentation.openai:OpenAIInstrumentor"],
-        True,
-    ),
-}
-BASE = [
-    "langchain",
-    "langchain-openai",
-    "langchain-anthropic",
-    "opentelemetry-sdk",
-    "opentelemetry-exporter-otlp-proto-http",
-]
-QUIET = {
-    "TRACELOOP_TELEMETRY": "false",
-    "LANGSMITH_TRACING": "false",
-    "DO_NOT_TRACK": "1",
-    "HF_HUB_OFFLINE": "1",
-    "npm_config_update_notifier": "false",
-}
 
 PYTHON_PROGRAM = """
 import pkgutil, sys
@@ -105,28 +75,11 @@ main();
 """
 
 
-def run(*command, env=None, cwd=None):
-    env = os.environ | QUIET | (env or {})
-    done = subprocess.run(command, env=env, cwd=cwd, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-
-
-def exporting_to(collector):
-    return {
-        "OTEL_EXPORTER_OTLP_ENDPOINT": collector.url,
-        "OTEL_EXPORTER_OTLP_HEADERS": f"authorization=Bearer%20{collector.tokens['app']}",
-        "OTEL_EXPORTER_OTLP_COMPRESSION": "gzip",
-    }
-
-
 @pytest.fixture(scope="module", params=PEERS)
 def peer(request, tmp_path_factory):
     packages, instrumentors, has_metadata = PEERS[request.param]
-    require(shutil.which("uv"), "uv is not installed")
-    folder = tmp_path_factory.mktemp("peer")
-    run("uv", "venv", "--python", sys.executable, folder)
-    run("uv", "pip", "install", "--python", folder / "bin/python", *BASE, *packages)
-    return folder / "bin/python", instrumentors, has_metadata
+    commands = new_environment(tmp_path_factory.mktemp("peer"), *BASE, *packages)
+    return commands / "python", instrumentors, has_metadata
 
 
 @pytest.fixture(scope="module")
