@@ -169,6 +169,15 @@ def test_a_stand_in_on_bedrock_is_spoken_to_as_its_maker_expects(server, stand_i
 
 
 @needs_profiles
+@pytest.mark.parametrize("on_the_model", [True, False])
+def test_a_model_named_in_the_extra_body_is_the_one_billed_and_replaced(server, on_the_model):
+    extra = {"extra_body": {"model": "o1-pro"}}
+    options, kwargs = (extra, {}) if on_the_model else ({}, extra)
+    model = server.client("openai", **options)
+    assert sent(server, *with_model(model, kwargs, "gpt-4o-mini"))["model"] == "gpt-4o-mini"
+    assert describe(model, kwargs, BOOK).model == sent(server, model, kwargs)["model"] == "o1-pro"
+
+
 def test_a_stand_in_is_not_sent_what_it_would_refuse(server):
     thinker = server.client("openai", model="gpt-5", reasoning_effort="high", max_tokens=100_000)
     body = sent(server, *with_model(thinker, {"verbosity": "low"}, "gpt-4o-mini"))

@@ -361,7 +361,7 @@ def test_any_other_model_is_priced_by_its_usage_metadata(guarded):
     model = House(messages=iter(replies))
     model.invoke("hi")
     model.invoke("hi")
-    House(messages=iter(replies), model_name="unlisted").invoke("hi")
+    GenericFakeChatModel(messages=iter(replies)).invoke("hi")
     assert spans.of("spendfuse.cost.source") == ["list", "estimated", "unpriced"]
     assert spans.of("gen_ai.usage.cost")[::2] == [0.0012, None]
 

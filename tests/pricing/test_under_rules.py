@@ -5,7 +5,7 @@ import weakref
 
 import pytest
 from langchain_core import embeddings, language_models
-from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.messages import HumanMessage
 from pydantic import BaseModel
 
 from spendfuse import BudgetExceeded
@@ -33,29 +33,14 @@ def server():
         yield canned
 
 
-def test_langchains_fakes_cost_nothing(guarded):
+def test_fake_embeddings_cost_nothing_but_a_fake_chat_model_needs_a_price(guarded):
     spans = guarded(A_DOLLAR)
-    for model in (
-        language_models.FakeListChatModel(responses=["a"]),
-        language_models.FakeMessagesListChatModel(responses=[AIMessage("a")]),
-        language_models.GenericFakeChatModel(messages=iter("a")),
-        language_models.ParrotFakeChatModel(),
-        language_models.FakeListLLM(responses=["a"]),
-        language_models.FakeStreamingListLLM(responses=["a"]),
-    ):
-        model.invoke("hi")
     embeddings.FakeEmbeddings(size=2).embed_query("hi")
     embeddings.DeterministicFakeEmbedding(size=2).embed_documents(["hi"])
-    assert spans.of("spendfuse.cost.nano_usd") == [0] * 8
-
-
-def test_a_fake_that_names_a_model_has_that_models_price(guarded):
-    spans = guarded(A_DOLLAR)
-    usage = {"input_tokens": 1000, "output_tokens": 100, "total_tokens": 1100}
-    for name in ("gpt-4o", "house"):
-        reply = AIMessage("a", usage_metadata=usage, response_metadata={"model_name": name})
-        language_models.FakeMessagesListChatModel(responses=[reply]).invoke("hi")
-    assert spans.of("spendfuse.cost.nano_usd") == [3_500_000, None]
+    assert spans.of("spendfuse.cost.nano_usd") == [0, 0]
+    with pytest.raises(BudgetExceeded) as caught:
+        language_models.FakeListChatModel(responses=["a"]).invoke("hi")
+    assert caught.value.cause == "unpriced"
 
 
 @pytest.mark.parametrize(

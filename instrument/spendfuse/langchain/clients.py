@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -69,12 +69,12 @@ def describe(model: Any, kwargs: Kwargs, book: PriceBook) -> Client:
     dialect = dialect_of(model, fields, kwargs)
     options = _options(fields, kwargs)
     own_name = _model_name(model, fields, dialect, book)
-    name = (kwargs and _first_text(kwargs, _NAME_ARGUMENTS)) or own_name
+    name = _name_given(kwargs, options) or own_name
     profile = fields.get("profile") if name == own_name else None
     client = Client(
         book.provider_for(dialect.provider, url_of(fields, dialect), name),
         name,
-        _output_limit(dialect, fields, kwargs, options),
+        _limit_sent(_limits_given(dialect, fields, kwargs, options), options),
         book.max_output_tokens(name)
         or (profile and _positive(profile.get("max_output_tokens")))
         or UNKNOWN_MAX_OUTPUT_TOKENS,
@@ -94,14 +94,9 @@ def with_output_limit(model: Any, kwargs: Kwargs, tokens: int) -> tuple[Any, Kwa
     options = _options(fields, kwargs)
     if dialect.new_limit is None or _drops_its_limit(options):
         return None
-    tokens = min(tokens, _output_limit(dialect, fields, kwargs, options) or tokens)
-    places = []
-    for place, keys in dialect.limits:
-        holder = _holder(place, fields, kwargs, options) or {}
-        present = [k for k in keys if k in holder and (place != FIELD or holder[k] is not None)]
-        if holder and place in _WHOLE_CONFIGS and not present:
-            present = [keys[0]]
-        places += [(place, key) for key in present]
+    limits = _limits_given(dialect, fields, kwargs, options)
+    tokens = min(tokens, _limit_sent(limits, options) or tokens)
+    places = list(limits)
     # Some servers refuse a request that has two spellings, so add one only if there is none.
     if not places or dialect.new_limit[0] == CALL:
         places.append(dialect.new_limit)
@@ -132,8 +127,12 @@ def with_model(model: Any, kwargs: Kwargs, name: str) -> tuple[Any, Kwargs]:
         update |= {"base_model_id": None, "provider": maker[1] if maker else fields["provider"]}
     if hasattr(inner := fields.get("client"), "_generate"):
         update["client"] = with_model(inner, {}, name)[0]
+    kwargs = _without(kwargs, _NAME_ARGUMENTS)
+    for source, target in ((fields, update), (kwargs, kwargs)):
+        for place in ("extra_body", MODEL_KWARGS):
+            if source.get(place):
+                target[place] = _without(source[place], _NAME_ARGUMENTS)
     copy = model.model_copy(update=update)
-    kwargs = {key: value for key, value in kwargs.items() if key not in _NAME_ARGUMENTS}
     if "profile" not in fields:
         return copy, kwargs
 
@@ -145,9 +144,10 @@ def with_model(model: Any, kwargs: Kwargs, name: str) -> tuple[Any, Kwargs]:
     unsupported = _unsupported_options(profile, options, is_claude="claude" in name)
     update = {key: None for key in unsupported if key in fields}
     if fields.get(MODEL_KWARGS):
-        update[MODEL_KWARGS] = _without(fields[MODEL_KWARGS], unsupported)
+        update[MODEL_KWARGS] = _without(copy.model_kwargs, unsupported)
     copy, kwargs = copy.model_copy(update=update), _without(kwargs, unsupported)
-    own_limit = _output_limit(dialect_of(copy, fields, kwargs), vars(copy), kwargs, options)
+    limits = _limits_given(dialect_of(copy, fields, kwargs), vars(copy), kwargs, options)
+    own_limit = _limit_sent(limits, options)
     if own_limit and own_limit > (most := profile.get("max_output_tokens") or own_limit):
         return with_output_limit(copy, kwargs, most) or (copy, kwargs)
     return copy, kwargs
@@ -175,6 +175,14 @@ def _first_text(holder: Mapping[str, Any], keys: tuple[str, ...]) -> str | None:
 
 def _positive(value: object) -> int | None:
     return int(value) if isinstance(value, int | float) and 1 <= value < 2**53 else None
+
+
+def _name_given(kwargs: Kwargs, options: Mapping[str, Any]) -> str | None:
+    """A name that is sent in place of the model's own."""
+    for holder in (options.get("extra_body"), kwargs, options.get(MODEL_KWARGS)):
+        if holder and isinstance(holder, dict) and (name := _first_text(holder, _NAME_ARGUMENTS)):
+            return name
+    return None
 
 
 def _model_name(model: Any, fields: Mapping[str, Any], dialect: Dialect, book: PriceBook) -> str:
@@ -217,27 +225,29 @@ def _overrides(model: object, attribute: str) -> bool:
     return not getattr(member, "fget", member).__module__.startswith("langchain_core.")
 
 
-def _holder(
-    place: str, fields: Mapping[str, Any], kwargs: Kwargs, options: Mapping[str, Any]
-) -> Mapping[str, Any] | None:
-    holder = fields if place == FIELD else kwargs if place == CALL else options.get(place)
-    return holder if isinstance(holder, dict) else None
-
-
-def _output_limit(
+def _limits_given(
     dialect: Dialect, fields: Mapping[str, Any], kwargs: Kwargs, options: Mapping[str, Any]
-) -> int | None:
-    """The limit that is sent: a lower one that another spelling overrides bounds nothing."""
+) -> dict[tuple[str, str], object]:
+    """Each spelling of the output limit that the request has, by place and key, strongest first."""
+    limits: dict[tuple[str, str], object] = {}
     for place, keys in dialect.limits:
-        if not (holder := _holder(place, fields, kwargs, options)):
+        holder = fields if place == FIELD else kwargs if place == CALL else options.get(place)
+        if not holder or not isinstance(holder, dict):
             continue
         for key in keys:
             # An argument of None takes the model's limit off.
             if key in holder and (place != FIELD or holder[key] is not None):
-                return None if _drops_its_limit(options) else _positive(holder[key])
-        if place in _WHOLE_CONFIGS:
-            break
-    return None
+                limits[place, key] = holder[key]
+        if place in _WHOLE_CONFIGS and holder.keys().isdisjoint(keys):
+            limits[place, keys[0]] = None
+    return limits
+
+
+def _limit_sent(limits: Mapping[tuple[str, str], object], options: Mapping[str, Any]) -> int | None:
+    """A lower limit that another spelling overrides bounds nothing."""
+    if not limits or _drops_its_limit(options):
+        return None
+    return _positive(next(iter(limits.values())))
 
 
 def _drops_its_limit(options: Mapping[str, Any]) -> bool:
@@ -305,5 +315,5 @@ def _unsupported_options(
     return unsupported
 
 
-def _without(options: Mapping[str, Any], keys: list[str]) -> Kwargs:
+def _without(options: Mapping[str, Any], keys: Container[str]) -> Kwargs:
     return {key: value for key, value in options.items() if key not in keys}

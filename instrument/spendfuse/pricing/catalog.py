@@ -18,14 +18,8 @@ if TYPE_CHECKING:
 LOCAL = "local"
 _LOCAL_RUNTIMES = frozenset({LOCAL, "ollama"})
 
-# What langchain-core's stand-ins for tests call themselves. One that is renamed plays that model.
-_FAKE_MODELS = frozenset(
-    {
-        *("fake-chat-model", "fake-list-chat-model", "fake-messages-list-chat-model", "fake-list"),
-        *("generic-fake-chat-model", "parrot-fake-chat-model"),
-        *("FakeEmbeddings", "DeterministicFakeEmbedding"),
-    }
-)
+# langchain-core's stand-ins for tests. A subclass that names a real model has that one's price.
+_FAKE_EMBEDDINGS = frozenset({"FakeEmbeddings", "DeterministicFakeEmbedding"})
 
 # The clients of these two are used for everybody's models, so their name says little.
 OPEN_PROTOCOLS = frozenset({"openai", "anthropic"})
@@ -64,7 +58,7 @@ def is_local(provider: str) -> bool:
 
 
 def is_free(provider: str, model: str) -> bool:
-    return is_local(provider) or model in _FAKE_MODELS
+    return is_local(provider) or model in _FAKE_EMBEDDINGS
 
 
 def find_provider(name: str) -> Provider | None:
