@@ -8,10 +8,11 @@ import pytest
 from langchain_core.runnables import RunnableLambda, RunnableParallel
 
 from tests.support.provider import VENDORS, Reply
+from tests.support.provider_clients import ON_OLDEST_LANGCHAIN
 
 
 def model_of(chance, provider):
-    vendor = chance.choice(VENDORS)
+    vendor = chance.choice(VENDORS[:2] if ON_OLDEST_LANGCHAIN else VENDORS)
     return provider.chat(
         vendor,
         max_tokens=chance.choice([300, 1000, 8000]),
