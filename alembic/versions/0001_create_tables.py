@@ -40,6 +40,7 @@ def upgrade() -> None:
         sa.Column("raised_limit", sa.BigInteger(), server_default="0", nullable=False),
         sa.Column("refused_under", sa.BigInteger(), nullable=True),
         sa.Column("exhausted", sa.Boolean(), server_default=sa.text("false"), nullable=False),
+        sa.Column("recounted", sa.BigInteger(), server_default="0", nullable=False),
         sa.PrimaryKeyConstraint("id", name=op.f("accounts_pkey")),
     )
     op.create_index(
