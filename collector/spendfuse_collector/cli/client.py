@@ -16,7 +16,7 @@ from spendfuse.link.connection import connect
 from spendfuse.settings import Settings, collector_url, local_token, state_folder, token_variable
 from spendfuse_collector.cli.output import safe_text
 
-_TIMEOUT = httpx2.Timeout(600, connect=5)
+_CONNECT_SECONDS = 5
 
 
 def call(
@@ -27,6 +27,7 @@ def call(
     json: Any = None,
     headers: Mapping[str, str] | None = None,
     database: str | None = None,
+    timeout_seconds: float | None = 600,
 ) -> Any:
     """The route's JSON, or None if it sent nothing. Any failure is a `ClickException`.
 
@@ -36,6 +37,7 @@ def call(
         params = {name: value for name, value in params.items() if value is not None}
     headers = {"spendfuse-origin": quote(_origin()), **(headers or {})}
     request = {"method": method, "url": path, "params": params, "json": json, "headers": headers}
+    request["timeout"] = httpx2.Timeout(timeout_seconds, connect=_CONNECT_SECONDS)
     url = None if database else collector_url()
     response = _remote(url, request) if url else asyncio.run(_local(database, request))
     if not response.is_success:
@@ -67,7 +69,7 @@ def _remote(url: str, request: dict[str, Any]) -> httpx2.Response:
         settings = Settings(home, url=url, app_token=token)
         try:
             with connect(settings) as client:
-                response = client.request(**request, timeout=_TIMEOUT)
+                response = client.request(**request)
         except httpx2.HTTPError as error:
             raise click.ClickException(
                 f"can't reach the collector at {url} ({error}); start it, or unset SPENDFUSE_URL "

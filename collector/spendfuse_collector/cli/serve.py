@@ -74,6 +74,7 @@ def _stop_on_signals(stop: asyncio.Event) -> None:
 def _tune_interpreter() -> None:
     # A full collection would walk every imported module while leases wait.
     gc.freeze()
-    gc.set_threshold(20_000)
+    # More than a few batches allocate, so that they are freed before a collection sees them.
+    gc.set_threshold(100_000)
     # The event loop waits this long for the GIL whenever a database thread is busy.
     sys.setswitchinterval(0.001)

@@ -17,7 +17,7 @@ from spendfuse_collector.store.database import Unavailable
 from spendfuse_collector.store.entries import Entry
 
 TRANSACTION_ENTRIES = 512
-_WAITING_BYTES = 32 * 1024 * 1024
+_WAITING_BYTES = 24 * 1024 * 1024
 _REQUEST_BYTES = 32 * 1024  # what a request is reckoned to take beside its body
 _SMALL_BYTES = 16 * 1024
 _THREAD_BYTES = 512 * 1024

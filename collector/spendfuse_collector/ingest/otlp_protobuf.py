@@ -151,7 +151,7 @@ def _attribute(encoded: bytes) -> tuple[str, Any]:
     return _text(pair.key), content
 
 
-_cached = lru_cache(32_768)(_attribute)
+_cached = lru_cache(16_384)(_attribute)
 
 
 def _scalar(value: Any) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import time
 import zlib
 from collections.abc import Iterator, Sequence
@@ -10,6 +9,7 @@ from functools import cache, lru_cache
 from itertools import chain
 from typing import Any, TypeVar
 
+from pydantic_core import to_json
 from sqlalchemy import (
     Column,
     ColumnElement,
@@ -90,8 +90,7 @@ def write_rows(
     returned: list[Any] = []
     for source, parameters in _sources(conn, table, tuple(columns), rows):
         sql = _insert_sql(table, tuple(columns), source, on_conflict, tuple(returning))
-        # In a list, so that a tuple of arrays is not taken for several sets of parameters.
-        result = conn.exec_driver_sql(sql, [parameters])
+        result = conn.exec_driver_sql(sql, parameters)
         if returning:
             returned += result.all()
     return returned
@@ -111,12 +110,16 @@ def _sources(
                 yield _values_sql(len(columns), size), values
                 done += size
     elif rows:
-        # An array for each column; but about half have one value throughout, and send just that.
-        # A few rows would make a new statement of each chance likeness.
+        # A JSON array for each column, which costs a third of what the driver's own arrays do.
+        # About half the columns have one value throughout, and send just that; though not for a
+        # few rows, where each chance likeness would make a new statement.
         arrays, count = list(zip(*rows, strict=True)), len(rows)
         same = tuple((count == 1 or count >= 64) and a.count(a[0]) == count for a in arrays)
-        values = tuple(a[0] if is_same else a for a, is_same in zip(arrays, same, strict=True))
-        yield _unnest_sql(table, columns, same), values
+        values = tuple(
+            array[0] if is_same else to_json(array, bytes_mode="hex").decode()
+            for array, is_same in zip(arrays, same, strict=True)
+        )
+        yield _columns_sql(table, columns, same), values
 
 
 @cache
@@ -125,15 +128,19 @@ def _values_sql(width: int, count: int) -> str:
 
 
 @lru_cache(256)
-def _unnest_sql(table: Table, columns: tuple[str, ...], same: tuple[bool, ...]) -> str:
+def _columns_sql(table: Table, columns: tuple[str, ...], same: tuple[bool, ...]) -> str:
     selected, arrays, names = [], [], []
     for number, (column, is_same) in enumerate(zip(columns, same, strict=True), 1):
         kind = table.c[column].type.compile(_POSTGRES).partition(" COLLATE")[0]
-        selected.append(f"${number}::{kind}" if is_same else f"c{number}")
-        if not is_same:
-            arrays.append(f"${number}::{kind}[]")
+        if is_same:
+            selected.append(f"${number}::{kind}")
+        else:
+            selected.append(
+                f"decode(c{number}, 'hex')" if kind == "BYTEA" else f"c{number}::{kind}"
+            )
+            arrays.append(f"json_array_elements_text(${number}::text::json)")
             names.append(f"c{number}")
-    source = f" FROM unnest({','.join(arrays)}) AS given({','.join(names)})" if arrays else ""
+    source = f" FROM ROWS FROM ({','.join(arrays)}) AS given({','.join(names)})" if arrays else ""
     return f"SELECT {','.join(selected)}{source}"
 
 
@@ -161,16 +168,19 @@ def is_among(
 
 def present_values(conn: Connection, offers: Sequence[tuple[Column[int], list[int]]]) -> set[int]:
     """Those of the integers that the indexed column beside them holds."""
-    postgres, selects = is_postgres(conn), []
-    for number, (column, _) in enumerate(offers, 1):
-        given = (
-            f"unnest(${number}::bigint[]) AS given(value)" if postgres else "json_each(?) AS given"
-        )
+    selects, parameters = [], []
+    for number, (column, values) in enumerate(offers, 1):
+        array = to_json(values).decode()
+        if is_postgres(conn):
+            given = f"unnest(${number}::text::bigint[]) AS given(value)"
+            parameters.append(f"{{{array[1:-1]}}}")
+        else:
+            given = "json_each(?) AS given"
+            parameters.append(array)
         # LIMIT keeps it a look-up for each value, whatever the planner believes of the table.
         held = f"SELECT 1 FROM {column.table.name} WHERE {column.name} = given.value LIMIT 1"
         selects.append(f"SELECT value FROM {given} WHERE ({held}) IS NOT NULL")
-    parameters = tuple(values if postgres else json.dumps(values) for _, values in offers)
-    return set(conn.exec_driver_sql(" UNION ALL ".join(selects), [parameters]).scalars())
+    return set(conn.exec_driver_sql(" UNION ALL ".join(selects), tuple(parameters)).scalars())
 
 
 def json_field(conn: Connection, text: ColumnElement[str], name: str) -> ColumnElement[str]:

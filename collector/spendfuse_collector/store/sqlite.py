@@ -26,9 +26,9 @@ class Sqlite:
         self._writer = ThreadPoolExecutor(1, "spendfuse-writer")
         self._readers = ThreadPoolExecutor(_READERS, "spendfuse-reader")
         self._writes = self._engine(
-            1, "synchronous=FULL", "cache_size=-32000", "wal_autocheckpoint=8000"
+            1, "synchronous=FULL", "cache_size=-24000", "wal_autocheckpoint=8000"
         )
-        self._reads = self._engine(_READERS, "query_only=ON", "cache_size=-8000")
+        self._reads = self._engine(_READERS, "query_only=ON", "cache_size=-2000")
 
     def _engine(self, size: int, *pragmas: str) -> Engine:
         def connect() -> sqlite3.Connection:
