@@ -7,14 +7,12 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from spendfuse.guard.calls import Amounts
-from spendfuse.guard.demand import Demand
+from spendfuse.guard.demand import UNKNOWN_MAX_OUTPUT_TOKENS, Demand
 from spendfuse.pricing.book import PriceBook, Rates
 from spendfuse.pricing.usage import Reading, Usage
 from spendfuse.wire.shape import unpack
 from spendfuse_collector.store.entries import Entry
 
-# The guard's own figure for a model whose largest reply it doesn't know.
-_LARGEST_REPLY_TOKENS = 128_000
 # The guard bounds a prompt from its text. On English and code, that comes to about this.
 _BOUND_PER_BYTE = 0.45
 _BOUND_PER_TOKEN = 2
@@ -47,13 +45,20 @@ class PlannedCall:
     branch: bool = False
 
     @property
+    def provider(self) -> str:
+        return self.labels.get("provider", "")
+
+    @property
+    def model(self) -> str:
+        return self.labels.get("model", "")
+
+    @property
     def amounts(self) -> Amounts:
         tokens_in, tokens_out = self.usage.input_tokens, self.usage.output_tokens
         return self.cost_nano_usd or 0, tokens_in + tokens_out, tokens_in, tokens_out, self.requests
 
     def price(self, book: PriceBook) -> int | None:
-        provider, model = self.labels.get("provider", ""), self.labels.get("model", "")
-        return book.cost(provider, model, Reading(self.usage), self.at)[0]
+        return book.cost(self.provider, self.model, Reading(self.usage), self.at)[0]
 
     def changed(
         self,
@@ -88,9 +93,11 @@ class PlannedCall:
         if self.cost_nano_usd is not None and not self.amounts[1]:
             whole = Rates(0, 0, self.cost_nano_usd, 0)  # known only by its cost
             return Demand(size, lambda _: whole, 0, messages=self.messages)
-        provider, model = self.labels.get("provider", ""), self.labels.get("model", "")
+        provider, model = self.provider, self.model
         writes = self.usage.cache_write_tokens > 0
-        output_tokens = self.output_limit or book.max_output_tokens(model) or _LARGEST_REPLY_TOKENS
+        output_tokens = (
+            self.output_limit or book.max_output_tokens(model) or UNKNOWN_MAX_OUTPUT_TOKENS
+        )
         return Demand(
             size,
             lambda tokens: book.rates(

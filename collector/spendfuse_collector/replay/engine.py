@@ -12,7 +12,7 @@ from spendfuse.errors import BudgetExceeded, Killed
 from spendfuse.guard import refusals, runaways
 from spendfuse.guard.guard import NOTHING, Guard
 from spendfuse.guard.plans import Claim, Plan
-from spendfuse.guard.room import spent_downgrades
+from spendfuse.guard.room import next_stand_in
 from spendfuse.guard.scope import Run
 from spendfuse.guard.tickets import Ticket
 from spendfuse.pricing.book import PriceBook
@@ -70,8 +70,12 @@ class Replay:
         plan = self._guard.plan(call.operation, call.labels)
         if self._waited_until:
             self._keep_turn(plan, effects)
-        if plan.downgrades:
-            call = self._downgrade(call, run, effects)
+        tried: set[str] = set()
+        while plan.downgrades and (
+            found := next_stand_in(self._guard, Ticket(plan, run, None), call.model, tried)
+        ):
+            claim, stand_in = found
+            call = _shaped(call, call.changed(self.book, model=stand_in), claim, effects)
             plan = self._guard.plan(call.operation, call.labels)
         if plan.trims and call.operation == "chat":
             call = self._trim(call, plan, effects)
@@ -155,17 +159,6 @@ class Replay:
         if claim.scope != "run":
             self._waited_until[claim.rule.name, claim.key] = until
         self.clock.now = until
-
-    def _downgrade(self, call: PlannedCall, run: Run, effects: list[Effect]) -> PlannedCall:
-        tried = set()
-        while (model := call.labels.get("model", "")) not in tried:
-            tried.add(model)
-            question = Ticket(self._guard.plan(call.operation, call.labels), run, None)
-            spent = spent_downgrades(self._guard, question)
-            claim = next((claim for claim in spent if model in claim.rule.to), None)
-            if claim and (stand_in := claim.rule.to[model]) not in tried:
-                call = _shaped(call, call.changed(self.book, model=stand_in), claim, effects)
-        return call
 
     def _trim(self, call: PlannedCall, plan: Plan, effects: list[Effect]) -> PlannedCall:
         """With no text at hand, messages are taken to be of one size, and to fit exactly."""

@@ -12,6 +12,7 @@ from spendfuse.guard.calls import Amounts
 UNLIMITED = 10**12
 # A shorter reply is seldom of use, so a call that can't afford this many tokens is refused.
 LEAST_OUTPUT_TOKENS = 256
+UNKNOWN_MAX_OUTPUT_TOKENS = 128_000
 
 
 class Size(Protocol):

@@ -29,14 +29,19 @@ def room_left(guard: Guard, ticket: Ticket) -> dict[Measure, int]:
     return room
 
 
-def spent_downgrades(guard: Guard, ticket: Ticket) -> list[Claim]:
-    """The `downgrade` rules whose limits are spent, as last heard."""
+def next_stand_in(
+    guard: Guard, ticket: Ticket, model: str, tried: set[str]
+) -> tuple[Claim, str] | None:
+    """Where a `downgrade` rule that is spent, as last heard, sends a call to this model.
+
+    The model joins `tried`, so that a chain of stand-ins ends where it would turn back.
+    """
+    tried.add(model)
     with guard.lock:
-        return [
-            claim
-            for claim, account in guard.charges(ticket)
-            if claim.rule.action == "downgrade" and account.unspent(claim.limit) <= 0
-        ]
+        for claim, account in guard.charges(ticket):
+            if (stand_in := claim.rule.to.get(model)) and account.unspent(claim.limit) <= 0:
+                return None if stand_in in tried else (claim, stand_in)
+    return None
 
 
 def extend_hold(guard: Guard, ticket: Ticket) -> bool:
@@ -63,3 +68,13 @@ def extend_hold(guard: Guard, ticket: Ticket) -> bool:
             holds.append((claim, account, held + more))
         ticket.holds, ticket.output_limit = holds, limit
         return True
+
+
+def spent_downgrades(guard: Guard, ticket: Ticket) -> list[Claim]:
+    """The `downgrade` rules whose limits are spent, as last heard."""
+    with guard.lock:
+        return [
+            claim
+            for claim, account in guard.charges(ticket)
+            if claim.rule.action == "downgrade" and account.unspent(claim.limit) <= 0
+        ]

@@ -8,12 +8,11 @@ from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from spendfuse.guard.demand import UNKNOWN_MAX_OUTPUT_TOKENS
 from spendfuse.langchain.dialects import CALL, FIELD, MODEL_KWARGS, Dialect, dialect_of, url_of
 from spendfuse.pricing.book import PriceBook
 
 Kwargs = dict[str, Any]
-
-UNKNOWN_MAX_OUTPUT_TOKENS = 128_000
 
 _NAME_FIELDS = ("model_name", "model", "model_id")
 _NAME_ARGUMENTS = ("model", "model_id", "modelId")
