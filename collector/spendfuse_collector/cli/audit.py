@@ -3,12 +3,14 @@
 import gc
 import shutil
 import textwrap
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import click
 
 from spendfuse_collector.cli.output import print_json, safe_text
+from spendfuse_collector.cli.progress import reading_ledger
 from spendfuse_collector.cli.selection import ask, dollars, selection_options
 from spendfuse_collector.words import counted
 
@@ -38,7 +40,9 @@ def command(
     """
     gc.set_threshold(20_000)  # the default spends a third of a long audit looking for cycles
     options = {"since": since or (_ALL_TIME if file else None), "until": until}
-    report = ask("/v1/audit", filters, options, file, rules)
+    # A file has a bar of its own, and the default range is short.
+    with reading_ledger(since, until) if since and not file else nullcontext():
+        report = ask("/v1/audit", filters, options, file, rules)
     if as_json:
         print_json(report)
         return

@@ -1,18 +1,19 @@
 """`spendfuse backtest`."""
 
 import sys
-from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 import click
 
-from spendfuse.rules.measures import NANO_PER_USD, format_amount
 from spendfuse.rules.model import format_key
 from spendfuse.rules.problems import RulesError
 from spendfuse_collector.cli.check import checked_rules
 from spendfuse_collector.cli.client import call
 from spendfuse_collector.cli.output import print_json, print_table, safe_text
+from spendfuse_collector.cli.progress import reading_ledger
+from spendfuse_collector.cli.selection import dollars
+from spendfuse_collector.words import counted
 
 _ALWAYS_SHOWN = ("refused", "cut")
 _COUNTS = (*_ALWAYS_SHOWN, "trimmed", "downgraded", "waited", "alerts", "kills")
@@ -31,7 +32,8 @@ def command(file: Path, since: str | None, until: str | None, as_json: bool) -> 
         click.echo(error, err=True)
         sys.exit(1)
     body = {"rules": rules.to_wire(), "since": since, "until": until}
-    report = call("POST", "/v1/backtest", json=body)
+    with reading_ledger(since, until):
+        report = call("POST", "/v1/backtest", json=body, timeout_seconds=None)
     if as_json:
         print_json(report)
     elif report["calls"]:
@@ -42,23 +44,22 @@ def command(file: Path, since: str | None, until: str | None, as_json: bool) -> 
 
 def _print(report: dict[str, Any]) -> None:
     rows = report["rows"]
+    first, last = (report[at][:16].replace("T", " ") for at in ("first_call_at", "last_call_at"))
+    before, after = dollars(report["usd"]), dollars(report["usd_under_rules"])
     click.echo(
-        f"{report['calls']:,} calls from {report['first_call_at']} to {report['last_call_at']}\n"
-        f"They cost {_usd(report['usd'])}; under these rules, {_usd(report['usd_under_rules'])}.\n"
+        f"{counted(report['calls'], 'call')} from {first} to {last}\n"
+        f"They cost {before}; under these rules, {after}.\n"
     )
     counts = [c for c in _COUNTS if c in _ALWAYS_SHOWN or any(row[c] for row in rows)]
     figures = [*counts, "accounts"]
     headings = [*(figure.capitalize() for figure in figures), "Saved"]
     print_table(
         ["Rule", *headings, "Most hit"],
-        (
-            [row["rule"], *(f"{row[f]:,}" for f in figures), _usd(row["saved_usd"]), _most_hit(row)]
-            for row in rows
-        ),
+        (_cells(row, figures) for row in rows),
         right=headings,
     )
     notes = [
-        f"{row['rule']}: {count:,} call(s) refused because their model has no price; see `prices`."
+        f"{row['rule']}: {counted(count, 'call')} refused for a model with no price; see `prices`."
         for row in rows
         if (count := row["causes"].get("unpriced"))
     ]
@@ -66,9 +67,6 @@ def _print(report: dict[str, Any]) -> None:
         click.echo("\n" + "\n".join(f"Note: {safe_text(note)}" for note in notes))
 
 
-def _most_hit(row: dict[str, Any]) -> str:
-    return format_key(tuple(row["top_accounts"][0]["key"].items())) if row["top_accounts"] else ""
-
-
-def _usd(text: str) -> str:
-    return format_amount("usd", int(Decimal(text) * NANO_PER_USD))
+def _cells(row: dict[str, Any], figures: list[str]) -> list[str]:
+    most_hit = format_key(tuple(row["top_accounts"][0]["key"].items())) if row["accounts"] else ""
+    return [row["rule"], *(f"{row[f]:,}" for f in figures), dollars(row["saved_usd"]), most_hit]

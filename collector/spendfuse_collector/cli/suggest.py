@@ -4,6 +4,7 @@ import click
 
 from spendfuse_collector.cli.client import call
 from spendfuse_collector.cli.output import print_json
+from spendfuse_collector.cli.progress import reading_ledger
 
 
 @click.command("suggest")
@@ -12,7 +13,9 @@ from spendfuse_collector.cli.output import print_json
 @click.option("--json", "as_json", is_flag=True, help="Print what GET /v1/suggest returns.")
 def command(since: str | None, until: str | None, as_json: bool) -> None:
     """Print a rules file with headroom above real use, for each call, run, session and tenant."""
-    suggestion = call("GET", "/v1/suggest", params={"since": since, "until": until})
+    with reading_ledger(since, until):
+        period = {"since": since, "until": until}
+        suggestion = call("GET", "/v1/suggest", params=period, timeout_seconds=None)
     if as_json:
         print_json(suggestion)
     elif suggestion["rows"]:

@@ -16,6 +16,7 @@ from spendfuse_collector.replay.calls import PlannedCall, input_bound
 from spendfuse_collector.replay.engine import Effect, Replay
 from spendfuse_collector.reports.times import iso_time
 from spendfuse_collector.store.entries import NANOSECONDS, Entry
+from spendfuse_collector.words import counted
 
 # The ledger has model calls alone, and not their text.
 UNRECORDED: tuple[Measure, ...] = (
@@ -82,6 +83,7 @@ class Backtest:
         self._tallies: defaultdict[str, _RuleTally] = defaultdict(_RuleTally)
         self._stand_ins: dict[tuple[str | None, ...], PlannedCall] = {}
         self._totals: Counter[str] = Counter()
+        self._unseen_labels = rules.used_labels()
         self._first: float | None = None
         self._last: float | None = None
 
@@ -113,6 +115,8 @@ class Backtest:
 
     def _play(self, entry: Entry) -> None:
         call, totals = self._planned(entry), self._totals
+        if self._unseen_labels:
+            self._unseen_labels = [name for name in self._unseen_labels if name not in entry.labels]
         was_refused = entry.outcome == "refused" and not entry.requests
         # A stopped call never showed its size, so the last like it stands in.
         sort = tuple(map(entry.labels.get, ("service", "stage", "node", "model")))
@@ -209,6 +213,11 @@ class Backtest:
             for row in rows
             if row.not_replayed
         ]
+        notes += [
+            f"None of these calls was recorded with the label {label}, so all count as lacking it."
+            for label in self._unseen_labels
+            if self._totals["calls"]
+        ]
         for rule in self._rules.rules:
             if rule.scope == "process":
                 notes.append(f"{rule.name}: all calls were replayed as one process's.")
@@ -216,10 +225,10 @@ class Backtest:
                 notes.append(f"{rule.name}: forecast and spike warnings are not replayed.")
         wordings = {
             "let through": "refused at the time would go through, each priced as the last like it",
-            "left out": "refused at the time, for a cause that can't be replayed, were left out",
+            "left out": "refused at the time, for a cause that can't be replayed, stayed out",
         }
         return notes + [
-            f"{self._totals[count]:,} call(s) {wording}."
+            f"{counted(self._totals[count], 'call')} {wording}."
             for count, wording in wordings.items()
             if self._totals[count]
         ]

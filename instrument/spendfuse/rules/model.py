@@ -268,14 +268,17 @@ class RuleSet(Section):
             for label, keys in own.items()
         }
 
-    def undeclared_labels(self) -> list[str]:
-        """Those that the file uses without listing them under `labels`."""
+    def used_labels(self) -> list[str]:
+        """Those in `require`, `per` and `match`."""
         used = [*self.require]
         for rule in self.rules:
             used += [*rule.per, *rule.match]
             used += [label for override in rule.overrides for label in override.match]
-        known = {*BUILT_IN_LABELS, *LOCAL_SCOPES, *self.labels}
-        return [label for label in dict.fromkeys(used) if label not in known]
+        return [label for label in dict.fromkeys(used) if label not in LOCAL_SCOPES]
+
+    def undeclared_labels(self) -> list[str]:
+        known = {*BUILT_IN_LABELS, *self.labels}
+        return [label for label in self.used_labels() if label not in known]
 
     def to_wire(self) -> dict[str, Any]:
         """JSON for programs and other replicas, in the file's own terms, without receivers."""

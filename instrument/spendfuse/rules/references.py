@@ -4,7 +4,6 @@ They read the document, not the typed rules, so that they run even when those ha
 """
 
 from collections.abc import Iterator
-from os.path import commonprefix
 
 from spendfuse.rules.document import Node
 from spendfuse.rules.labels import (
@@ -102,8 +101,8 @@ def _mistaken_for(label: str, labels: dict[str, None]) -> str | None:
 
 def _one_slip_apart(one: str, other: str) -> bool:
     """The same but for one letter added, dropped or changed, or two that are swapped."""
-    start = len(commonprefix([one, other]))
-    one, other = one[start:], other[start:]
+    while one and one[:1] == other[:1]:
+        one, other = one[1:], other[1:]
     swapped = one[:2] == other[1::-1] and one[2:] == other[2:]
     return swapped or one[1:] in (other, other[1:]) or one == other[1:]
 

@@ -1,8 +1,13 @@
 import json
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
+from spendfuse_collector.cli import progress
+from spendfuse_collector.replay.backtest import Backtest
 from tests.support.spans import our_span
 
 # Noon in UTC, so that a few hours either way stay in the day.
@@ -85,6 +90,51 @@ def test_a_ledger_of_several_pages_is_read_whole(start_collector, backtest):
     collector.send(*calls(2100))
     report = backtest(collector, "require: {tenant: '*'}", "--json")
     assert [(row["rule"], row["refused"]) for row in report["rows"]] == [("require", 2100)]
+
+
+def test_a_label_that_no_call_was_recorded_with_is_named(start_collector, backtest):
+    collector = start_collector("")
+    collector.send(*calls(2, tenant="acme"))
+    rules = "rules: [{name: a, per: tenant, match: {plan: free}, limit: {usd: 0.01}}]"
+    [note] = backtest(collector, rules, "--json")["notes"]
+    assert "with the label plan" in note
+
+
+def test_a_long_reading_is_announced_apart_from_the_result(
+    start_collector, spendfuse_at, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(progress, "_MANY_CALLS", 3)
+    collector = start_collector("")
+    collector.send(*calls(3))
+    (path := tmp_path / "new.yaml").write_text("")
+    for command in (["backtest", path], ["suggest"], ["audit", "--since", "30d"]):
+        result = spendfuse_at(collector, *command, "--json")
+        assert json.loads(result.stdout)["calls"] == 3
+        assert result.stderr.startswith("Reading 3 calls")
+    assert spendfuse_at(collector, "suggest", "--since", int(NOON + 1)).stderr == ""
+
+
+def test_an_audit_does_not_wait_for_the_end_of_a_backtest(start_collector, monkeypatch):
+    collector = start_collector("")
+    collector.send(*calls(2))
+    started, audited = threading.Event(), threading.Event()
+
+    def refill(self, page):
+        """Makes a ledger that has no end until the audit is done."""
+        started.set()
+        if not audited.is_set():
+            page[:] = [SimpleNamespace(key=(0, *page[0].key[1:]))] * 1000
+
+    monkeypatch.setattr(Backtest, "add", refill)
+    with ThreadPoolExecutor() as pool:
+        endless = pool.submit(collector.admin.post, "/v1/backtest", json={"rules": {}})
+        try:
+            assert started.wait(60)
+            assert collector.read.get("/v1/audit").json()["calls"] == 2
+            assert not endless.done()
+        finally:
+            audited.set()
+        assert endless.result().status_code == 200
 
 
 def test_the_route_refuses_bad_input_and_the_app_token(start_collector):
