@@ -196,6 +196,12 @@ def _tally(
         return Story("warning", title, f"{text}At the limit, calls are {_effect(action, found)}.")
     calls = counted(event.calls, "more call" if event.repeated else "call")
     cause = _CAUSES.get(event.cause, f"Cause: {one_line(event.cause)}.")
+    tenant = event.latest_labels.get("tenant", "")
+    if is_one_tenants := event.tenants.get(tenant) == event.calls:
+        calls += f" of {key_name((('tenant', tenant),))}"
+    if found and (is_one_tenants or event.calls == 1):
+        limit = found.limits_for(event.latest_labels)
+        found = found.model_copy(update={"limit": limit, "overrides": ()})
     if found:
         cause += f" The rule: {describe_rule(found, rules)[0]}"
         cause += " Overrides apply." * bool(found.overrides)
@@ -220,6 +226,8 @@ def _kill(event: events.KillStarted | events.KillLifted, clock: Clock) -> Story:
         until = clock.time(event.expires_at) if event.expires_at else "someone resumes them"
         text = f"Model calls are cut and refused until {until}."
         attribution = _attribution(event.origin, event.reason)
+        if event.rule:  # the reason names it
+            attribution = f"The rule {one_line(event.reason, _LONGEST_REASON)}."
         return Story("critical", f"Killed: {target}", f"{text} {attribution}")
     why = f"The kill ended: {event.reason}."
     attribution = why if event.expired else _attribution(event.origin, event.reason)

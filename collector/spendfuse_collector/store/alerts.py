@@ -84,7 +84,7 @@ def has_unrouted(conn: Connection, since: float) -> bool:
 def take_unrouted(conn: Connection, since: float) -> list[AlertRow]:
     unrouted = select(alerts.c.id).where(text("NOT routed"), alerts.c.at >= since)
     taken = alerts.c.id.in_(for_update(unrouted, skip_locked=True))
-    query = update(alerts).where(taken).values(routed=True).returning(alerts)
+    query = update(alerts).where(taken).values(routed=True).returning(*alerts.c)
     return [AlertRow(*row) for row in conn.execute(query)]
 
 

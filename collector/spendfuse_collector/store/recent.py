@@ -26,7 +26,7 @@ def recent_calls(conn: Connection, since: float, until: float) -> tuple[list[Rec
     labels = (*STANDARD_LABELS, "other_labels")
     totals = ("nano_usd", "input_tokens", "output_tokens", "calls")
     newest = (
-        select(calls.c["ended_ns", *labels, *totals])
+        select(*calls.c["ended_ns", *labels, *totals])
         .where(calls.c.ended_ns.between(to_nanoseconds(since), to_nanoseconds(until)))
         .where(calls.c.counted)
         .order_by(calls.c.ended_ns.desc())
@@ -34,7 +34,7 @@ def recent_calls(conn: Connection, since: float, until: float) -> tuple[list[Rec
         .subquery()
     )
     sums = (func.sum(newest.c[name]) for name in totals)
-    query = select(func.count(), func.min(newest.c.ended_ns), *sums, newest.c[labels])
+    query = select(func.count(), func.min(newest.c.ended_ns), *sums, *newest.c[labels])
     rows = []
     for row in conn.execute(query.group_by(*newest.c[labels])):
         entries, first_ns, cost, tokens_in, tokens_out, requests = map(int, row[:6])

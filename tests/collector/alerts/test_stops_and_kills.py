@@ -39,6 +39,25 @@ def test_stops_alert_at_once_and_then_in_a_summary(alerting, slack, database_url
     assert "`acme` 20 calls\n`globex` 10 calls" in slack.messages[1].text
 
 
+def test_a_stop_names_its_tenant_and_that_tenants_own_limit(alerting):
+    overrides = "[{match: {tenant: acme}, limit: {usd: 7}}]"
+    collector = alerting(f"{{name: cap, per: run, limit: {{usd: 1}}, overrides: {overrides}}}")
+    collector.send(*(refusal("cap", "exhausted", tenant="acme") for _ in range(2)))
+    collector.send(*(refusal("cap", "too_large", tenant=name) for name in ("acme", "globex")))
+
+    texts = {row["title"]: row["text"] for row in settled(collector)}
+    assert texts["cap stopped 2 calls of tenant=acme"].endswith("Each run may use $7.00.")
+    assert texts["cap stopped 2 calls"].endswith("Each run may use $1.00. Overrides apply.")
+
+
+def test_a_kill_by_a_rule_says_why_once(alerting):
+    collector = alerting("{name: cap, limit: {usd: 1}, action: kill, alert: {at: []}}")
+    collector.send(our_span("1.00"))
+
+    [row] = settled(collector)
+    assert row["text"].endswith("resumes them. The rule cap is exhausted: $1.00 of $1.00 spent.")
+
+
 def test_a_local_rule_alerts_on_the_highest_threshold_that_a_call_crossed(alerting):
     collector = alerting(REQUEST)
     crossed = ["50 usd request", "80 usd request", "nonsense", f"{'9' * 400} usd request"]

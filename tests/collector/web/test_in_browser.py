@@ -85,6 +85,7 @@ def test_sign_in_filter_and_open_a_run(collector, open_tab):
     assert drawn(tab) == {"write": 900, "plan": 100}
 
 
+@pytest.mark.slow
 def test_killing_a_tenant_stops_its_program(start_collector, provider, open_tab, tmp_path):
     collector = start_collector(RULES)
     endless = Reply(endless=True, chunk_tokens=1, chunk_seconds=0.05)
@@ -114,6 +115,7 @@ def test_killing_a_tenant_stops_its_program(start_collector, provider, open_tab,
     expect(tab.get_by_role("region", name="Log")).to_contain_text("runaway agent")
 
 
+@pytest.mark.slow
 def test_a_limit_is_raised_by_keyboard_alone(collector, open_tab):
     tab = open_tab(collector)
     tab.goto("/budgets")
@@ -133,6 +135,7 @@ def test_a_limit_is_raised_by_keyboard_alone(collector, open_tab):
     expect(tab.get_by_role("main")).to_contain_text("$0.85 of $1,200.00")
 
 
+@pytest.mark.slow
 def test_everything_can_be_killed_without_scripts(collector, open_tab):
     tab = open_tab(collector, java_script_enabled=False)
     tab.goto("/")
@@ -144,6 +147,7 @@ def test_everything_can_be_killed_without_scripts(collector, open_tab):
     assert len(kills_of(collector)) == 1
 
 
+@pytest.mark.slow
 def test_labels_stay_text_and_fit_a_phone(start_collector, open_tab):
     markup = '"\'></script><i id="injected">*&tenant=x#' + "w" * 120
     collector = start_collector(RULES)
@@ -166,6 +170,7 @@ def test_labels_stay_text_and_fit_a_phone(start_collector, open_tab):
         assert tab.evaluate("document.documentElement.scrollWidth") <= 360, path
 
 
+@pytest.mark.slow
 def test_the_empty_overview_gives_way_to_the_first_call(start_collector, open_tab):
     collector = start_collector()
     tab = open_tab(collector)
