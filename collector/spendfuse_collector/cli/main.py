@@ -64,7 +64,8 @@ class _Commands(click.Group):
                 raise
             raise click.ClickException(
                 f"this command needs the collector extra ({error.name} is missing): "
-                "pip install 'spendfuse[collector]'"
+                "install spendfuse[collector] from where you got Spendfuse, as in "
+                "pip install './spendfuse[collector]'"
             ) from None
         except ConfigurationError as error:
             raise click.ClickException(str(error)) from None

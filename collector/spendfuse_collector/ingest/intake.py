@@ -8,6 +8,7 @@ from collections import Counter, deque
 from collections.abc import AsyncIterable, AsyncIterator
 from dataclasses import dataclass, field
 
+from spendfuse_collector.budgets.urgency import Urgency
 from spendfuse_collector.ingest import otlp_json, otlp_protobuf
 from spendfuse_collector.ingest.otlp import JSON, TooLarge, gunzip
 from spendfuse_collector.ingest.reader import SpanReader
@@ -17,6 +18,7 @@ from spendfuse_collector.store.database import Unavailable
 from spendfuse_collector.store.entries import Entry
 
 TRANSACTION_ENTRIES = 512
+_URGENT_ENTRIES = 96  # dearer for each span, but a lease may have to wait out a transaction
 _WAITING_BYTES = 24 * 1024 * 1024
 _REQUEST_BYTES = 32 * 1024  # what a request is reckoned to take beside its body
 _SMALL_BYTES = 16 * 1024
@@ -121,15 +123,16 @@ class Intake:
         rejected: Counter[str] = Counter()
         entries: list[Entry] = []
         seen = calls = too_old = 0
+        most = self._transaction_entries()
         for seen, entry in enumerate(
             self._reader.read_all(batches, encoding.read_span, rejected), 1
         ):
             if entry:
                 calls += 1
                 entries.append(entry)
-            if len(entries) == TRANSACTION_ENTRIES:
+            if len(entries) >= most:
                 too_old += await self._write(entries)
-                entries = []
+                entries, most = [], self._transaction_entries()
             elif seen % _SPANS_BETWEEN_YIELDS == 0:
                 await asyncio.sleep(0)
         if entries:
@@ -137,6 +140,10 @@ class Intake:
         self.tally.ignored += seen - calls - rejected.total()
         self.tally.rejected += rejected.total() + too_old
         return rejected + Counter({_TOO_OLD: too_old})
+
+    def _transaction_entries(self) -> int:
+        is_urgent = self._collector.part(Urgency).calls_are_waiting
+        return _URGENT_ENTRIES if is_urgent else TRANSACTION_ENTRIES
 
     async def _write(self, entries: list[Entry]) -> int:
         """Wait for the commit, and return how many of the entries were too old."""
@@ -151,7 +158,7 @@ class Intake:
         """One transaction at a time, so leases find a connection. Small requests share one."""
         while self._writes:
             group = [self._writes.popleft()]
-            room = TRANSACTION_ENTRIES - len(group[0].entries)
+            room = self._transaction_entries() - len(group[0].entries)
             while self._writes and len(self._writes[0].entries) <= room:
                 group.append(self._writes.popleft())
                 room -= len(group[-1].entries)

@@ -58,8 +58,7 @@ def record(conn: Connection, rules: RuleSet, entries: Sequence[Entry]) -> Record
     taken_back = []
     if twins := surplus([*(by_key[key] for key in new_keys), *relatives]):
         twin_of = {twin.key: twin for twin in twins}
-        stop_counting(conn, list(twin_of))
-        taken_back = [twin_of[key] for key in sorted(twin_of) if key not in inserted]
+        taken_back = [twin_of[key] for key in sorted(stop_counting(conn, twins) - inserted)]
         new_keys = [key for key in new_keys if key not in twin_of]
     new = [by_key[key] for key in new_keys]
     if new or taken_back:

@@ -123,14 +123,14 @@ def total(
 
 def label_names(conn: Connection, rules: RuleSet) -> list[str]:
     """The built-in labels, then those that the rules declare or recent calls have had."""
-    others = (rules.labels.keys() | recent_labels(conn)).difference(BUILT_IN_LABELS)
+    others = (rules.label_keys().keys() | recent_labels(conn)).difference(BUILT_IN_LABELS)
     return [*BUILT_IN_LABELS, *sorted(others)]
 
 
 def check_label_names(conn: Connection, rules: RuleSet, names: Iterable[str]) -> None:
     """Raise ValueError for a label that no call has ever had: a typo would report nothing."""
     for name in names:
-        is_declared = name in BUILT_IN_LABELS or name in rules.labels
+        is_declared = name in BUILT_IN_LABELS or name in rules.label_keys()
         if not is_declared and not has_label(conn, read_label(name)):
             raise ValueError(unknown("label", name, [*label_names(conn, rules), *PERIODS]))
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, bindparam, select, tuple_
+from sqlalchemy import ColumnElement, Connection, select, tuple_
 
 from spendfuse.pricing.usage import CostSource
-from spendfuse_collector.store.dialect import insert_new, lock
+from spendfuse_collector.store.dialect import insert_new, lock, write_rows
 from spendfuse_collector.store.tables.ledger import STANDARD_LABELS, calls
 
 EntryKey = tuple[int, bytes, bytes]
@@ -23,6 +23,7 @@ LabelColumns = tuple[str, ...]
 NANOSECONDS = 1_000_000_000
 _COLUMNS = tuple(calls.c.keys())
 _KEY = (calls.c.ended_ns, calls.c.trace_id, calls.c.span_id)
+_KEY_NAMES = tuple(column.name for column in _KEY)
 _STANDARD = frozenset(STANDARD_LABELS)
 _BLANKS = ("",) * len(STANDARD_LABELS)
 
@@ -117,15 +118,14 @@ def lock_ledger(conn: Connection, *, alone: bool) -> None:
 
 def insert_entries(conn: Connection, rows: Sequence[tuple[Any, ...]]) -> set[EntryKey]:
     """Insert rows made by `to_row`, sorted, and return the keys of those that were new."""
-    key = [column.name for column in _KEY]
-    return set(map(tuple, insert_new(conn, calls, _COLUMNS, rows, returning=key)))
+    return set(map(tuple, insert_new(conn, calls, _COLUMNS, rows, returning=_KEY_NAMES)))
 
 
-def stop_counting(conn: Connection, keys: Sequence[EntryKey]) -> None:
-    names = [f"its_{column.name}" for column in _KEY]
-    is_it = [column == bindparam(name) for column, name in zip(_KEY, names, strict=True)]
-    update = calls.update().where(*is_it).values(counted=False)
-    conn.execute(update, [dict(zip(names, key, strict=True)) for key in keys])
+def stop_counting(conn: Connection, stored: Sequence[Entry]) -> set[EntryKey]:
+    """Returns the keys of those that were still counted: another replica may have been first."""
+    rows = sorted(to_row(e, e.figures, label_columns(e.labels), (None,) * 3) for e in stored)
+    action = "DO UPDATE SET counted = false WHERE calls.counted"
+    return set(map(tuple, write_rows(conn, calls, _COLUMNS, rows, action, _KEY_NAMES)))
 
 
 def to_row(

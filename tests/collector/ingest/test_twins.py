@@ -1,3 +1,4 @@
+import asyncio
 import itertools
 import random
 import secrets
@@ -7,6 +8,7 @@ from spendfuse.rules.loader import parse_rules
 from spendfuse_collector.budgets.listing import list_budgets
 from spendfuse_collector.ingest.recording import record
 from spendfuse_collector.reports.spend import total
+from spendfuse_collector.store.entries import stop_counting
 from tests.support.ledger import agreed_totals, entries_of
 from tests.support.spans import foreign_span, our_span, span
 
@@ -152,3 +154,12 @@ async def test_a_tracers_span_around_ours_is_the_same_call_even_without_usage(db
         expected += calls
         totals = await db.read(agreed_totals)
         assert (totals["calls"], totals["unpriced"]) == (expected, 0), (inner, outer, step)
+
+
+async def test_a_twin_that_two_replicas_find_at_once_is_taken_back_by_one(db):
+    twins = entries_of(foreign_span())
+    await db.write(record, RULES, twins)
+
+    found = await asyncio.gather(*(db.write(stop_counting, twins) for _ in range(2)))
+
+    assert sorted(map(len, found)) == [0, 1]
