@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import itertools
 import time
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from sqlalchemy import Connection
 
 from spendfuse.rules.measures import BILLED_MEASURES
-from spendfuse.rules.model import Key, Rule, RuleSet
+from spendfuse.rules.model import RuleSet
 from spendfuse.wire.leases import FOREVER, Bounds, LeaseName
 from spendfuse_collector.budgets.granting import recall_spare_credit
 from spendfuse_collector.budgets.recalls import push_recalls
 from spendfuse_collector.budgets.series import (
-    forgets_idle_accounts,
+    counts,
     series_of,
     shared_rules,
     window_at,
@@ -29,17 +28,12 @@ from spendfuse_collector.store.accounts import (
     Series,
     charge_accounts,
     name_account,
-    recount_accounts,
     write_marks,
-    write_rule_limit,
 )
-from spendfuse_collector.store.dialect import lock, now_epoch_seconds
+from spendfuse_collector.store.dialect import now_epoch_seconds
 from spendfuse_collector.store.entries import NANOSECONDS, Entry
-from spendfuse_collector.store.label_totals import label_totals
 from spendfuse_collector.store.leases import LeaseRow, write_leases
 
-SESSION_IDLE_SECONDS = 30 * 86_400
-_LOCK = "accounts"  # a recount has it alone, so that no call is counted twice or missed
 _OUT_OF_ROOM = ("exhausted", "too_large")
 
 
@@ -57,7 +51,7 @@ class Tally:
         for rule in shared_rules(rules):
             matching = signed
             if rule.match or ("session" in rule.per and not in_sessions):
-                matching = [pair for pair in signed if _counts(rule, pair[0].labels)]
+                matching = [pair for pair in signed if counts(rule, pair[0].labels)]
             for series in series_of(rule):
                 self._add(series, matching)
 
@@ -128,7 +122,6 @@ def charge(
     tally = Tally(rules, new, taken_back)
     if not tally.charges:
         return []
-    lock(conn, _LOCK, shared=True)
     accounts = charge_accounts(conn, tally.charges)
     changes, marked, leases, recalled = [], [], [], []
     for added in tally.charges:
@@ -165,54 +158,6 @@ def charge(
     if recalled:
         push_recalls(conn)
     return changes
-
-
-def adopt(conn: Connection, old_rules: RuleSet, new_rules: RuleSet) -> None:
-    """Bring accounts in line with new rules. It deletes nothing, and may be repeated."""
-    before = {rule.name: rule for rule in shared_rules(old_rules)}
-    now = now_epoch_seconds(conn)
-    for rule in shared_rules(new_rules):
-        old = before.get(rule.name)
-        if old is None or _counting(old) != _counting(rule):
-            _recount(conn, rule, now)
-        elif rule.overrides and (old.limit, old.overrides) != (rule.limit, rule.overrides):
-            _recount(conn, rule, now)  # only the ledger knows which labels choose each limit
-        if old != rule and not rule.overrides:
-            for series in series_of(rule):
-                write_rule_limit(conn, series, window_at(rule, now), rule.limit[series.measure])
-
-
-def _counting(rule: Rule) -> object:
-    return rule.match, {series.tag for series in series_of(rule)}
-
-
-def _recount(conn: Connection, rule: Rule, now: float) -> None:
-    lock(conn, _LOCK)
-    window = window_at(rule, now)
-    since = int(now) - SESSION_IDLE_SECONDS if forgets_idle_accounts(rule) else window[0]
-    judged = [*rule.match, *(label for override in rule.overrides for label in override.match)]
-    sums = label_totals(conn, rule.key_labels, judged, since, window[1] or None)
-    all_series = series_of(rule)
-    totals: dict[tuple[Key, Series], Charge] = {}
-    for _, group in itertools.groupby(sums, key=lambda total: total.group):
-        for _, labels, used_at, amounts in sorted(group, key=lambda total: total.used_at):
-            if not _counts(rule, labels):
-                continue
-            key = rule.key_for(labels)
-            for series in all_series:
-                empty = Charge(name_account(series, key, window), 0, None, 0)
-                total = totals.setdefault((key, series), empty)
-                total.amount += amounts[BILLED_MEASURES.index(series.measure)]
-                total.rule_limit = rule.limits_for(labels).get(series.measure)
-                total.used_at = min(used_at, int(now))
-        if len(totals) >= 5000:
-            recount_accounts(conn, list(totals.values()))
-            totals.clear()
-    recount_accounts(conn, list(totals.values()))
-
-
-def _counts(rule: Rule, labels: Mapping[str, str]) -> bool:
-    return rule.applies(labels) and not rule.falls_back_to_run(labels)
 
 
 @lru_cache(4096)

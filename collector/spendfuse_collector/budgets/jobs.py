@@ -1,4 +1,4 @@
-"""Upkeep of accounts: stuck credit, rules that have just changed, and what is long over."""
+"""Upkeep of accounts: stuck credit, and what is long over."""
 
 from __future__ import annotations
 
@@ -9,37 +9,37 @@ from datetime import UTC, datetime
 from sqlalchemy import Connection
 
 from spendfuse.rules.model import RuleSet
-from spendfuse.wire.leases import SILENT_SECONDS
 from spendfuse_collector.alerts.events import CreditStuck
 from spendfuse_collector.alerts.notices import announce
-from spendfuse_collector.budgets.charging import SESSION_IDLE_SECONDS, adopt
 from spendfuse_collector.budgets.listing import current_accounts, describe
-from spendfuse_collector.budgets.series import forgets_idle_accounts, series_by_tag
+from spendfuse_collector.budgets.series import (
+    SESSION_IDLE_SECONDS,
+    forgets_idle_accounts,
+    series_by_tag,
+)
 from spendfuse_collector.service import Collector
 from spendfuse_collector.store.accounts import find_accounts, forget_accounts
 from spendfuse_collector.store.dialect import now_epoch_seconds
 from spendfuse_collector.store.leases import forget_holders, stuck_account_ids
 
 ROUND_SECONDS = 5.0
+# After an outage of our own, every holder seems silent until it has had time to speak.
+LISTENING_ROUNDS = 3
 ROUNDS_PER_CLEANING = 720
 PAST_SECONDS = 7 * 86_400  # for which ended windows and holders are kept, for late spans
 STUCK_PERCENT = 5  # of an account's unspent room, from which a silent holder's credit is news
 
 
 async def run(collector: Collector) -> None:
-    counted = latest = collector.rules
     for round_number in itertools.count(1):
         await asyncio.sleep(ROUND_SECONDS)
-        # While rules were changing, some spans were still charged by the old ones. Count again.
-        if latest != counted:
-            await collector.db.write(adopt, counted, collector.rules)
-        counted, latest = latest, collector.rules
-        # After an outage of our own, every holder seems silent until it has had time to speak.
-        listened_enough = round_number * ROUND_SECONDS >= SILENT_SECONDS / 2
-        if listened_enough and (events := await collector.db.read(find_stuck_credit, latest)):
-            await collector.db.write(_announce_all, latest, events)
+        rules = collector.rules
+        if round_number >= LISTENING_ROUNDS and (
+            events := await collector.db.read(find_stuck_credit, rules)
+        ):
+            await collector.db.write(_announce_all, rules, events)
         if round_number % ROUNDS_PER_CLEANING == 2:
-            while await collector.db.write(forget_the_past, latest):
+            while await collector.db.write(forget_the_past, rules):
                 await asyncio.sleep(0.1)
 
 

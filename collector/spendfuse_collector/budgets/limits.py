@@ -10,6 +10,7 @@ from sqlalchemy import Connection
 from spendfuse.rules.measures import Measure, format_amount
 from spendfuse.rules.model import Key, Rule, RuleSet, format_key
 from spendfuse.rules.problems import listed, unknown
+from spendfuse.wire.labels import clean_label
 from spendfuse_collector.alerts.events import LimitRaised
 from spendfuse_collector.alerts.notices import announce
 from spendfuse_collector.budgets.granting import close_for_good
@@ -120,9 +121,9 @@ def release(
             raise ValueError(f"{whose} by `{label}`")
     now = now_epoch_seconds(conn)
     found = find_accounts(conn, stuck_account_ids(conn, now, or_kept=True), lock=True)
-    released = []
+    released, wanted = [], set(_as_calls_have(labels).items())
     for name, account in current_accounts(rules, found, now):
-        if name.series.rule not in candidates or not labels.items() <= set(name.key):
+        if name.series.rule not in candidates or not wanted <= set(name.key):
             continue
         held_before = account.held
         for lease in account.leases:
@@ -156,9 +157,11 @@ def _key(rule: Rule, labels: Mapping[str, str]) -> Key:
             raise ValueError(f"{rule.name} has one account for all; name no labels")
         wanted = " ".join(f"{label}=..." for label in rule.key_labels)
         raise ValueError(f"name one account of {rule.name}, with {wanted}")
-    if any("\0" in value for value in labels.values()):
-        raise ValueError("a label's value can't have a NUL character in it")
-    return rule.key_for(labels)
+    return rule.key_for(_as_calls_have(labels))
+
+
+def _as_calls_have(labels: Mapping[str, str]) -> dict[str, str]:
+    return {label: clean_label(value) for label, value in labels.items()}
 
 
 def _open(

@@ -12,14 +12,14 @@ import logging
 import time
 from collections import deque
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from sqlalchemy import Connection
 
 from spendfuse.rules.loader import load_rules
 from spendfuse.rules.model import RuleSet
 from spendfuse.rules.problems import RulesError
-from spendfuse_collector.budgets.charging import adopt
+from spendfuse_collector.budgets.recounting import adopt_limits, recount
 from spendfuse_collector.service import Collector
 from spendfuse_collector.store.actions import log_action
 from spendfuse_collector.store.dialect import now_epoch_seconds
@@ -37,7 +37,7 @@ logger = logging.getLogger(__name__)
 
 HEARTBEAT_SECONDS = 3.0
 ABANDONED_SECONDS = 20.0
-_SPREAD_SECONDS = 2.0
+_SPREAD_SECONDS = 1.0  # by which ingest has committed what it began under the old rules
 _MOST_REPLACED = 50
 
 Occasion = Literal["start", "edit", "abandoned"]
@@ -66,24 +66,28 @@ def digest_of(rules: RuleSet) -> str:
     return hashlib.sha256(json.dumps(rules.to_wire(), sort_keys=True).encode()).hexdigest()[:12]
 
 
-class Outcome(NamedTuple):
-    in_force: bool
-    replaced: RuleSet | None = None
-
-
-def offer(conn: Connection, command: Command, rules: RuleSet, occasion: Occasion) -> Outcome:
-    """Put a replica's rules in force, unless they must yield."""
-    lock_rule_sets(conn)
-    sets, digest, now = read_rule_sets(conn), digest_of(rules), now_epoch_seconds(conn)
+def to_replace(
+    conn: Connection, command: Command, rules: RuleSet, occasion: Occasion
+) -> RuleSet | None:
+    """The rules by which accounts were last kept; None if a replica's own must yield."""
+    sets, digest = read_rule_sets(conn), digest_of(rules)
     current = sets.get(command)
+    if current and current.digest != digest and command == "serve" and occasion != "edit":
+        is_held = _is_held(current, now_epoch_seconds(conn))
+        if is_held and digest in current.replaced and not (occasion == "start" and current.stopped):
+            return None
+    return _newest(sets)
+
+
+def offer(conn: Connection, command: Command, rules: RuleSet, occasion: Occasion) -> bool:
+    """Put a replica's rules in force. False if they must yield."""
+    lock_rule_sets(conn)
+    if (previous := to_replace(conn, command, rules, occasion)) is None:
+        return False
+    adopt_limits(conn, previous, rules)
+    current = read_rule_sets(conn).get(command)
+    digest, now = digest_of(rules), now_epoch_seconds(conn)
     changed = current is None or current.digest != digest
-    if current and changed and command == "serve" and occasion != "edit":
-        starts_alone = occasion == "start" and current.stopped
-        if _is_held(current, now) and digest in current.replaced and not starts_alone:
-            return Outcome(in_force=False)
-    # Accounts were last kept by the newest set, whichever command brought it.
-    previous = _newest(sets)
-    adopt(conn, previous, rules)
     replaced = current.replaced if current else []
     if current and changed:
         replaced = [*replaced, current.digest][-_MOST_REPLACED:]
@@ -94,7 +98,7 @@ def offer(conn: Connection, command: Command, rules: RuleSet, occasion: Occasion
     if changed and command == "serve":
         names = ", ".join(rule.name for rule in rules.rules) or "no rules"
         log_action(conn, "rules", names, reason=_REASONS[occasion], origin="file", detail=digest)
-    return Outcome(in_force=True, replaced=previous if current and changed else None)
+    return True
 
 
 _REASONS: dict[Occasion, str] = {
@@ -116,6 +120,7 @@ class LiveRules:
         self._read_stamp: _Stamp = None
         self._last_stamp: _Stamp = None
         self._outvoted_checks = 0
+        self._followed = False
         self._recounts: deque[tuple[float, RuleSet]] = deque()
 
     async def start(self) -> None:
@@ -136,13 +141,16 @@ class LiveRules:
 
     def follow(self, sets: dict[Command, StoredRules]) -> None:
         """Make `collector.rules` the rules in force."""
-        own = self._own or RuleSet()
+        own, before = self._own or RuleSet(), self._collector.rules
         stored = sets.get("serve") or sets.get("run")
         if self.command == "run" or stored is None or stored.digest == digest_of(own):
             self._collector.rules = own
         else:
             shared = RuleSet.from_wire(stored.rules)
             self._collector.rules = shared.model_copy(update={"receivers": own.receivers})
+        if self._followed and before.rules != self._collector.rules.rules:
+            self._recounts.append((time.monotonic() + _SPREAD_SECONDS, before))
+        self._followed = True
 
     async def check_file(self) -> None:
         """Take an edit once the file has stayed the same for two checks: it may be mid-write."""
@@ -177,13 +185,15 @@ class LiveRules:
         if await self._collector.db.write(mark_seen, digest_of(self._own)):
             return
         if checks * HEARTBEAT_SECONDS >= ABANDONED_SECONDS:
-            self._note(await self._collector.db.write(offer, self.command, self._own, "abandoned"))
+            await self._put_in_force(self._own, "abandoned")
         self._outvoted_checks = checks
 
     async def recount(self) -> None:
-        """Count once more after a change: replicas took in spans until they had heard of it."""
+        """Count again after a change: until it had heard of it, this replica used the old rules."""
+        collector = self._collector
         while self._recounts and self._recounts[0][0] <= time.monotonic():
-            await self._collector.db.write(adopt, self._recounts[0][1], self._collector.rules)
+            await recount(collector.db, self._recounts[0][1], collector.rules)
+            await collector.db.write(adopt_limits, self._recounts[0][1], collector.rules)
             self._recounts.popleft()
 
     async def stop(self) -> None:
@@ -191,23 +201,25 @@ class LiveRules:
             await self._collector.db.write(mark_seen, digest_of(self._own), stopped=True)
 
     async def _offer(self, rules: RuleSet, occasion: Occasion) -> bool:
-        # Set first: the feed may read the new version before this task runs again.
-        before, self._own = self._own, rules
-        try:
-            outcome = await self._collector.db.write(offer, self.command, rules, occasion)
-        except BaseException:
-            self._own = before
-            raise
+        in_force = await self._put_in_force(rules, occasion)
         self.problem = None
         for name, receiver in rules.receivers.items():
             if unset := receiver.unset_variables():
                 logger.warning("receiver %s gets no alerts: set %s", name, ", ".join(unset))
-        self._note(outcome)
-        return outcome.in_force
+        return in_force
 
-    def _note(self, outcome: Outcome) -> None:
-        if outcome.replaced is not None:
-            self._recounts.append((time.monotonic() + _SPREAD_SECONDS, outcome.replaced))
+    async def _put_in_force(self, rules: RuleSet, occasion: Occasion) -> bool:
+        db = self._collector.db
+        # Counted first, so that no call is admitted on an account that still looks empty.
+        if (previous := await db.read(to_replace, self.command, rules, occasion)) is not None:
+            await recount(db, previous, rules)
+        # Set first: the feed may read the new version before this task runs again.
+        before, self._own = self._own, rules
+        try:
+            return await db.write(offer, self.command, rules, occasion)
+        except BaseException:
+            self._own = before
+            raise
 
     def _reject(self, problem: str) -> None:
         self.problem = problem

@@ -11,8 +11,7 @@ from spendfuse.rules.measures import Measure
 from spendfuse.rules.model import Key, Rule
 from spendfuse.rules.windows import window_bounds
 from spendfuse_collector.alerts.thresholds import crossed_thresholds, reached_thresholds
-from spendfuse_collector.budgets.charging import SESSION_IDLE_SECONDS
-from spendfuse_collector.budgets.series import forgets_idle_accounts
+from spendfuse_collector.budgets.series import SESSION_IDLE_SECONDS, forgets_idle_accounts
 from spendfuse_collector.store.accounts import EXHAUSTED_PERCENT
 
 _FIRST_SWEEP = 1024

@@ -44,7 +44,7 @@ from spendfuse_collector.store.tables.budgets import accounts, leases, limits
 
 EXHAUSTED_PERCENT = 95  # once a call has been refused
 
-_COLUMNS = tuple(accounts.c.keys())[:9]
+CHARGE_COLUMNS = tuple(accounts.c.keys())[:9]
 _STATE = ("id", "spent", "rule_limit", "raised_limit", "refused_under", "exhausted")
 _IS_LATER = "excluded.used_at >= accounts.used_at"
 _LATEST = (
@@ -53,10 +53,6 @@ _LATEST = (
 )
 _LOCK = "DO UPDATE SET spent = accounts.spent"
 _ADD = f"DO UPDATE SET spent = accounts.spent + excluded.spent, {_LATEST}"
-_RECOUNT = (
-    "DO UPDATE SET rule_limit = excluded.rule_limit, spent = CASE"
-    " WHEN excluded.spent > accounts.spent THEN excluded.spent ELSE accounts.spent END"
-)
 
 
 @dataclass(slots=True, eq=False)
@@ -132,23 +128,18 @@ def charge_accounts(conn: Connection, charges: Sequence[Charge]) -> dict[int, Ac
     return _write(conn, charges, _ADD)
 
 
-def recount_accounts(conn: Connection, totals: Sequence[Charge]) -> None:
-    """Bring accounts up to these totals. The ledger forgets old calls, so none is lowered."""
-    write_rows(conn, accounts, _COLUMNS, _rows(totals), _RECOUNT)
-
-
-def _rows(charges: Sequence[Charge]) -> list[tuple[Any, ...]]:
-    return sorted(
-        (n.id, n.limit_id, n.series.tag, n.key_json, *n.window, c.amount, c.rule_limit, c.used_at)
-        for c in charges
-        for n in (c.name,)
-    )
+def charge_row(charge: Charge) -> tuple[Any, ...]:
+    """The values of `CHARGE_COLUMNS`."""
+    series, _, window, account_id, limit_id, key_json = charge.name
+    figures = charge.amount, charge.rule_limit, charge.used_at
+    return (account_id, limit_id, series.tag, key_json, *window, *figures)
 
 
 def _write(conn: Connection, charges: Sequence[Charge], on_conflict: str) -> dict[int, AccountRow]:
     if not charges:
         return {}
-    rows = write_rows(conn, accounts, _COLUMNS, _rows(charges), on_conflict, _STATE)
+    given = sorted(map(charge_row, charges))
+    rows = write_rows(conn, accounts, CHARGE_COLUMNS, given, on_conflict, _STATE)
     found = {row[0]: AccountRow(*row) for row in rows}
     # Most accounts have no limit of their own, and new ones have no leases.
     limit_ids = [charge.name.limit_id for charge in charges]

@@ -31,6 +31,13 @@ def test_a_set_limit_beats_the_rule_s_and_can_be_taken_away(start_collector, dat
     assert budget(collector, "daily")["limit"] == 1
 
 
+def test_a_long_label_names_the_account_that_its_calls_use(start_collector):
+    collector, tenant = start_collector(RULES), "x" * 300
+    collector.send(our_span("0.5", tenant=tenant))
+    answer = collector.admin.put("/v1/limits/daily", params={"tenant": tenant}, json={"usd": 9})
+    assert answer.json()["rows"][0]["spent"] == "0.50"
+
+
 def test_a_raise_ends_with_its_window_and_a_set_limit_does_not(start_collector, borrower, clock):
     collector = start_collector(RULES)
     collector.admin.put("/v1/limits/daily?tenant=a", json={"usd": 2})

@@ -19,6 +19,7 @@ accounts = Table(
     Column("raised_limit", BigInteger, nullable=False, server_default="0"),
     Column("refused_under", BigInteger),  # a limit near which a call was refused
     Column("exhausted", Boolean, nullable=False, server_default=text("false")),
+    Column("recounted", BigInteger, nullable=False, server_default="0"),  # part of `spent`
     Index(None, "tag", "window_start"),
 )
 
