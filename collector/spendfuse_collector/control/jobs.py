@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
@@ -25,6 +26,7 @@ from spendfuse_collector.store.rule_sets import Command, StoredRules, read_rule_
 REREAD_SECONDS = 0.25
 CHECK_SECONDS = 0.5
 REPORT_SECONDS = 0.2
+OUTAGE_SECONDS = 1.0
 LIVE_SECONDS = HOLD_SECONDS + 10
 
 
@@ -43,6 +45,7 @@ async def run(collector: Collector) -> None:
             group.create_task(_repeat(CHECK_SECONDS, rules.recount))
             group.create_task(_repeat(HEARTBEAT_SECONDS, rules.heartbeat))
             group.create_task(_repeat(CHECK_SECONDS, lambda: _lift_expired(collector)))
+            group.create_task(_repeat(CHECK_SECONDS, collector.part(_Follower).end_timed_kills))
             group.create_task(_repeat(REPORT_SECONDS, lambda: _record_reports(collector)))
     finally:
         if collector.stopping.is_set():
@@ -78,11 +81,13 @@ class _Follower:
         self._state: State | None = None
         # One at a time, so that an older reading is never pushed after a newer.
         self._turn = asyncio.Lock()
+        self._read_at = time.monotonic()
 
     async def refresh(self) -> None:
         collector = self._collector
         async with self._turn:
             reading = await collector.db.read(_read, self._state)
+            self._read_at = time.monotonic()
             if reading.changed:
                 sets, kills = reading.changed
                 collector.part(LiveRules).follow(sets)
@@ -98,6 +103,12 @@ class _Follower:
             else:
                 return
             collector.part(Feed).publish(self._state)
+
+    async def end_timed_kills(self) -> None:
+        """By this replica's clock, while the database's can't be asked."""
+        if self._state and time.monotonic() - self._read_at > OUTAGE_SECONDS:
+            self._state = self._state.without_expired_kills()
+            self._collector.part(Feed).publish(self._state)
 
 
 async def _follow_database(collector: Collector) -> None:

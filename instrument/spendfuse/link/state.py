@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from datetime import UTC, datetime
 from random import Random
 from typing import TYPE_CHECKING
 
@@ -123,10 +122,8 @@ class StatePoll:
             state = self._applied or State.model_validate_json(
                 self._settings.last_known.read_bytes()
             )
-            now = datetime.now(UTC)
-            kills = tuple(k for k in state.kills if k.expires_at is None or k.expires_at > now)
             if not self._closed.is_set():
-                self._apply(state.model_copy(update={"kills": kills}))
+                self._apply(state.without_expired_kills())
         except (OSError, ValidationError, RulesError):
             pass  # Nothing usable is known, which the guard says when it refuses a call.
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from datetime import UTC, datetime
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict
@@ -22,5 +23,11 @@ class State(BaseModel):
     version: int  # rises with every change of rules or kills
     rules: dict[str, Any]  # `RuleSet.to_wire()`
     kills: tuple[Kill, ...]
-    recalls: Recalls
+    recalls: Recalls  # in order; a process is sent only its own
     hash_key: str  # hex; makes prompt hashes comparable across the fleet
+
+    def without_expired_kills(self) -> State:
+        """By this machine's clock, for when the database's can't be asked."""
+        now = datetime.now(UTC)
+        kills = tuple(k for k in self.kills if k.expires_at is None or k.expires_at > now)
+        return self.model_copy(update={"kills": kills})

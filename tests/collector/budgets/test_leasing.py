@@ -7,6 +7,7 @@ import pytest
 from spendfuse_collector.budgets.jobs import find_stuck_credit
 from spendfuse_collector.budgets.leasing import ledger_gaps
 from spendfuse_collector.budgets.recalls import current_recalls
+from tests.support.collector import wait_until
 from tests.support.fleet import budget
 from tests.support.spans import foreign_span, our_span
 
@@ -40,6 +41,19 @@ def test_the_oldest_waiter_goes_first_and_spare_credit_is_recalled(collector, bo
     assert collector.db_read(current_recalls) == ()
     assert younger.ask(35) == [0]
     assert older.ask(70, age_seconds=100) == [70]
+
+
+def test_a_recall_wakes_its_own_process_alone(start_collector, borrower):
+    collector = start_collector(RULES)
+
+    def state(process):
+        return collector.app.get("/v1/state", params={"process": process})
+
+    before = state("bystander").headers["etag"]
+    borrower(collector, "a", COMPANY).ask(60)
+    borrower(collector, "b", COMPANY).ask(60)
+    wait_until(lambda: state("a").json()["recalls"] == [["a", 0, 1]])
+    assert state("bystander").headers["etag"] == before
 
 
 def test_an_old_message_changes_nothing(collector, borrower):

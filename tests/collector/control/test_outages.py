@@ -4,7 +4,10 @@ from datetime import UTC, datetime, timedelta
 
 from spendfuse.wire.kills import Kill
 from spendfuse.wire.state import State
+from spendfuse_collector.control import jobs
+from spendfuse_collector.store.database import Unavailable
 from tests.support.collector import wait_until
+from tests.support.fleet import shift_collector_clock
 
 RULES = "rules: [{name: day, per: tenant, window: day, limit: {usd: 1}}]"
 
@@ -39,6 +42,25 @@ def test_a_timed_kill_ends_in_an_outage_too(start_collector, listen):
     later = listen(collector.url)
 
     wait_until(lambda: later.kill_ids == ["lasting"])
+
+
+def test_a_timed_kill_ends_while_only_the_database_is_down(start_collector, listen, monkeypatch):
+    monkeypatch.setattr(jobs, "OUTAGE_SECONDS", 0.1)
+    collector = start_collector(RULES)
+    listener = listen(collector.url)
+    collector.admin.post("/v1/kills", json={"match": {"tenant": "lasting"}})
+    # The database's clock is behind, so that only the replica's can end the kill.
+    shift_collector_clock(monkeypatch).offset_seconds -= 7200
+    collector.admin.post("/v1/kills", json={"match": {"tenant": "timed"}, "for": "1h"})
+
+    async def refuse(*arguments, **options):
+        raise Unavailable("down")
+
+    wait_until(lambda: collector.app.get("/v1/state").json()["version"] >= 3)
+    monkeypatch.setattr(collector.collector.db, "_run", refuse)
+
+    wait_until(lambda: listener.stops(tenant="lasting") and not listener.stops(tenant="timed"))
+    wait_until(lambda: len(collector.app.get("/v1/state").json()["kills"]) == 1)
 
 
 def test_a_wrong_token_is_named_and_another_collectors_rules_are_not_used(
