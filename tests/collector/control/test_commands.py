@@ -1,4 +1,5 @@
 import json
+import sys
 
 import pytest
 from click.testing import CliRunner
@@ -62,6 +63,7 @@ def test_without_a_url_a_kill_goes_through_the_state_folders_database(start_coll
     assert spendfuse("kill", "--list", env=env) == "No kill is in force.\n"
 
 
+@pytest.mark.slow
 def test_doctor_passes_a_sound_set_up(start_collector):
     said = spendfuse("doctor", env=start_collector(RULES).cli_env)
     topics = [line.split()[1] for line in said.splitlines() if line.startswith("ok")]
@@ -86,6 +88,13 @@ def test_doctor_names_each_fault_with_its_cure(start_collector, tmp_path, withou
         env = collector.cli_env | {f"SPENDFUSE_{name}": str(value) for name, value in env.items()}
         said = spendfuse("doctor", env=env, status=1)
         assert fault in said and cure in said, said
+
+
+def test_doctor_on_a_plain_install_passes_over_a_database(tmp_path, without_hooks, monkeypatch):
+    (tmp_path / "spendfuse.db").touch()
+    monkeypatch.setitem(sys.modules, "spendfuse_collector.api.app", None)
+    said = spendfuse("doctor", env={"SPENDFUSE_HOME": str(tmp_path)})
+    assert "takes the collector extra" in said
 
 
 def test_doctor_tries_each_receiver_and_prints_no_url(slack, tmp_path, without_hooks):

@@ -72,6 +72,10 @@ def check_ledger(rules: RuleSet | None) -> Iterator[Verdict]:
     except click.ClickException as error:
         yield Verdict("note", "ledger", "prices and alerts were not checked", error.message)
         return
+    except ModuleNotFoundError:
+        cure = "Reading a local database takes the collector extra."
+        yield Verdict("note", "ledger", "prices and alerts were not checked", cure)
+        return
     if status["problem"]:
         text = f"the collector did not take the last edit:\n{status['problem']}"
         yield Verdict("fault", "rules", text, "Mend its file; the old rules hold until then.")
