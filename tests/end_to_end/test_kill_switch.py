@@ -20,6 +20,7 @@ def applied(collector):
     return [(k["applied"], k["processes"]) for k in collector.admin.get("/v1/kills").json()["rows"]]
 
 
+@pytest.mark.slow
 def test_on_postgres_a_threshold_alerts_once_and_a_kill_stops_that_tenant_alone(
     start_collector, postgres_url, provider, slack
 ):

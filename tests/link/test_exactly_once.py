@@ -70,6 +70,24 @@ call()
 
 
 @pytest.mark.slow
+def test_a_program_finds_the_default_and_may_end_itself_by_it(run, collector, provider):
+    ended = run("""
+call()
+assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+def handle(*arguments):
+    if callable(before):
+        return before(*arguments)
+    signal.signal(signal.SIGTERM, before)
+    os.kill(os.getpid(), signal.SIGTERM)
+before = signal.signal(signal.SIGTERM, handle)
+signal.raise_signal(signal.SIGTERM)
+time.sleep(20)
+""")
+    assert ended.returncode == -signal.SIGTERM
+    assert_settled(collector, provider, 1)
+
+
+@pytest.mark.slow
 def test_sigterm_amid_calls_writes_off_those_in_flight(start_workers, collector, provider):
     provider.always(Reply(delay_seconds=0.05))
     [worker] = start_workers(collector)
@@ -92,6 +110,7 @@ def test_after_kill_9_a_live_sibling_replays_the_spool(run, collector, provider,
     assert_settled(collector, provider, 3)
 
 
+@pytest.mark.slow
 def test_forked_children_deliver_their_own_calls_and_not_their_parent_s(run, collector, provider):
     ended = run("""
 import multiprocessing

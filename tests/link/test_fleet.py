@@ -28,6 +28,7 @@ def home(faults_file):
     return Path(faults_file.parent, "home")
 
 
+@pytest.mark.slow
 def test_four_processes_on_sqlite_share_ten_cents(start_collector, start_workers, provider):
     collector = start_collector(company("0.10"))
     provider.always(Reply(delay_seconds=0.02))
@@ -134,6 +135,7 @@ def test_four_busy_workers_strand_little_or_nothing(
     assert 0 < row["held"] < 50 if lost else row["held"] == 0
 
 
+@pytest.mark.slow
 def test_a_dead_caller_s_hold_shows_as_held_until_released(
     start_collector, start_workers, provider, home
 ):

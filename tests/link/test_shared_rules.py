@@ -11,7 +11,7 @@ import pytest
 
 import spendfuse
 from spendfuse.guard import guard as guard_module
-from spendfuse.link import holder, lease
+from spendfuse.link import holder, lease, link
 from tests.support.collector import wait_until
 from tests.support.fleet import budget, ledger_usd, shift_collector_clock
 from tests.support.provider import Reply
@@ -210,12 +210,24 @@ rules:
 
     assert call(model, session="shared") == "ok"
     collector.send(foreign_span(session="shared"), foreign_span(session="shared"))
+    monkeypatch.setattr(lease, "NEAR_CALLS", 1)
     monkeypatch.setattr(lease, "STALE_SECONDS", 0.2)
     wait_until(lambda: time.monotonic() - provider.requests[-1].started_at > 0.3)
     assert call(model, session="shared") == "ok"
     assert provider.requests[-1].model == "gpt-4o-mini"
     spendfuse.flush()
     assert budget(collector, "chat", session="own")["held"] == 0
+
+
+def test_near_its_limit_a_downgrade_is_decided_on_new_figures(join, provider, model):
+    collector = join("""
+rules:
+  - {name: chat, per: session, limit: {usd: 0.04}, action: downgrade, to: {gpt-4o: gpt-4o-mini}}
+""")
+    assert call(model, session="shared") == "ok"
+    collector.send(foreign_span(session="shared"), foreign_span(session="shared"))
+    assert call(model, session="shared") == "ok"
+    assert [request.model for request in provider.requests] == ["gpt-4o", "gpt-4o-mini"]
 
 
 def test_a_kill_rule_stops_its_tenant_once_exhausted(join, model):
@@ -288,6 +300,13 @@ def test_offline_allow_goes_on_up_to_the_room_last_known(join, provider, model):
     spendfuse.flush()
     assert Decimal("0.09") <= ledger_usd(collector, tenant="new") <= Decimal("0.10")
     assert ledger_usd(collector) == provider.bill_usd + Decimal("0.03")
+
+
+def test_offline_allow_judges_a_call_without_waiting_for_the_next_attempt(join, model, monkeypatch):
+    monkeypatch.setattr(link, "FIRST_RETRY_SECONDS", 3600)
+    collector = join("rules: [{name: tenant, per: tenant, limit: {usd: 0.02}, offline: allow}]")
+    collector.stop()
+    assert [call(model) for _ in range(4)] == ["ok", "exhausted", "exhausted", "exhausted"]
 
 
 def test_the_longest_unused_sessions_are_returned(join, provider, model, monkeypatch):

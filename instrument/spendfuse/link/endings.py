@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import functools
 import os
 import signal
 import sys
@@ -10,8 +11,6 @@ import threading
 from collections.abc import Callable
 from types import FrameType
 from typing import Any, Protocol
-
-import wrapt
 
 
 class Closable(Protocol):
@@ -26,18 +25,28 @@ _MAX_RESENDS = 10
 
 _open: list[Closable] = []
 _resends = 0
+_served_pid = 0
 _forking = threading.local()
+_set_handler, _get_handler = signal.signal, signal.getsignal
 
 
 def watch(closable: Closable) -> None:
+    """The default for SIGTERM runs no exit handlers, so a handler of ours stands in for it."""
     _open.append(closable)
     if not hasattr(signal, "pthread_sigmask"):
         return
-    # The default for SIGTERM runs no exit handlers. A handler of the program's is left alone.
-    if threading.current_thread() is threading.main_thread() and _would_end_us(signal.SIGTERM):
-        signal.signal(signal.SIGTERM, _on_sigterm)
-    elif not isinstance(signal.raise_signal, wrapt.FunctionWrapper):
-        wrapt.wrap_function_wrapper(signal, "raise_signal", _before_raising)
+    if not _served_pid:
+        _hide_handler()
+    serve_this_process()
+    is_main = threading.current_thread() is threading.main_thread()
+    if is_main and _get_handler(signal.SIGTERM) is signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def serve_this_process() -> None:
+    """From now on, also stand in where the program puts the default back, as uvicorn does."""
+    global _served_pid
+    _served_pid = os.getpid()
 
 
 def unwatch(closable: Closable) -> None:
@@ -57,29 +66,37 @@ def _close_all() -> None:
         closable.close()
 
 
-def _would_end_us(number: int) -> bool:
-    # The kernel spares process 1 the default.
-    return (
-        number == signal.SIGTERM and signal.getsignal(number) is signal.SIG_DFL and os.getpid() != 1
-    )
+def _hide_handler() -> None:
+    """Programs act on whether they find the default, so they must find it in place of ours."""
+    set_handler, get_handler = signal.signal, signal.getsignal
 
+    def disguised(handler: Any) -> Any:
+        return signal.SIG_DFL if handler is _on_sigterm else handler
 
-def _before_raising(wrapped: Any, _: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Having shut down, uvicorn puts the default back and raises the signal that it caught."""
-    if args and _would_end_us(args[0]):
-        _close_all()
-    return wrapped(*args, **kwargs)
+    @functools.wraps(set_handler)
+    def set_signal(signalnum: int, handler: Any) -> Any:
+        # The kernel spares process 1 the default.
+        stands_in = _open and signalnum == signal.SIGTERM and _served_pid == os.getpid() != 1
+        if stands_in and handler is signal.SIG_DFL:
+            handler = _on_sigterm
+        return disguised(set_handler(signalnum, handler))
+
+    @functools.wraps(get_handler)
+    def get_signal(signalnum: int) -> Any:
+        return disguised(get_handler(signalnum))
+
+    vars(signal).update(signal=set_signal, getsignal=get_signal)
 
 
 def _on_sigterm(number: int, frame: FrameType | None) -> None:
     global _resends
-    if signal.getsignal(number) is not _on_sigterm:
+    if _get_handler(number) is not _on_sigterm:
         return  # the program's own handler is passing the signal on to the one before it
     if _resends < _MAX_RESENDS and any(closable.is_busy() for closable in _open):
         _resends += 1
         threading.Timer(_RESEND_SECONDS, os.kill, (os.getpid(), number)).start()
         return
-    signal.signal(number, signal.SIG_DFL)
+    _set_handler(number, signal.SIG_DFL)
     try:
         _close_all()
     finally:
@@ -90,7 +107,7 @@ def _on_sigterm(number: int, frame: FrameType | None) -> None:
 # by SIGTERM at any moment. So a forked child gets the default back, and a sibling delivers for it.
 def _before_fork() -> None:
     _forking.mask = None
-    if signal.getsignal(signal.SIGTERM) is _on_sigterm:
+    if _get_handler(signal.SIGTERM) is _on_sigterm:
         _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
 
 
@@ -101,7 +118,7 @@ def _after_fork() -> None:
 
 def _after_fork_in_child() -> None:
     if _forking.mask is not None:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        _set_handler(signal.SIGTERM, signal.SIG_DFL)
     _after_fork()
 
 

@@ -193,7 +193,6 @@ class Holder:
             self.failing_since = self._sent.at if self._sent else self.now()
         self._unsend()
         self.answer_offline()
-        self._review()
 
     def answer_offline(self) -> None:
         """With no collector, a call whose rules allow it is judged by what was last known."""
@@ -203,6 +202,7 @@ class Holder:
                     lease.goes_on_offline() or 0 < need.amount <= lease.free(need.limit)
                     for lease, need in leased(waiter.needs)
                 )
+        self._review()
 
     def stop(self) -> dict[int, int]:
         """Give up all credit, for good. Returns what each lease still keeps or holds."""

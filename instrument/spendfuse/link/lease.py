@@ -20,6 +20,7 @@ HEADROOM_SECONDS = 30.0
 # and a call waits for new ones after the second.
 RENEW_SECONDS = 1.0
 STALE_SECONDS = 5.0
+NEAR_CALLS = 16  # within so many calls of its limit, each call waits for new figures
 
 
 class Lease(Account):
@@ -31,6 +32,7 @@ class Lease(Account):
         "fixed_limit",
         "heard_at",
         "holder",
+        "last_cost",
         "last_hold",
         "limit",
         "name",
@@ -77,7 +79,7 @@ class Lease(Account):
         self.scarce = False
 
         # What sizes the next top-up, and when it is due.
-        self.last_hold = self.peak = self.recent = self.reported_spent = 0
+        self.last_cost = self.last_hold = self.peak = self.recent = self.reported_spent = 0
         self.report_above = 0
 
         if rule.window:  # by our own clock, until the collector's has spoken
@@ -99,6 +101,7 @@ class Lease(Account):
         return room - self.spent - self.kept - self.held
 
     def unspent(self, limit: int) -> int:
+        self.limit = limit
         limit = limit_in_force(limit, self.fixed_limit, self.raised_limit)
         return limit - self.others_spent - self.spent - self.kept
 
@@ -111,9 +114,14 @@ class Lease(Account):
 
     def stale(self) -> bool:
         age_seconds = self.holder.now() - self.heard_at
-        if RENEW_SECONDS < age_seconds <= STALE_SECONDS:
+        if (
+            age_seconds > STALE_SECONDS
+            or 0 < self.unspent(self.limit) <= NEAR_CALLS * self.last_cost
+        ):
+            return self.holder.failing_since is None
+        if age_seconds > RENEW_SECONDS:
             self.holder.report_soon(self)
-        return age_seconds > STALE_SECONDS and self.holder.failing_since is None
+        return False
 
     def lease_name(self) -> str | None:
         return self.name
@@ -128,6 +136,7 @@ class Lease(Account):
 
     def settle(self, held: int, cost: int, kept: int) -> None:
         Account.settle(self, held, cost, kept)
+        self.last_cost = cost
         if self.name is None:
             return
         if kept:
@@ -190,8 +199,12 @@ class Lease(Account):
     def plan_top_up(self) -> None:
         """Report again when half the headroom is gone, so that the next call needn't wait."""
         gone = self.spent + self.kept
-        headroom = self.ceiling - gone - max(self.peak, self.last_hold)
-        self.report_above = gone + max(0, headroom // 2) if self.rule.holds_money else MAX_AMOUNT
+        if self.rule.holds_money:
+            headroom = self.ceiling - gone - max(self.peak, self.last_hold)
+            self.report_above = gone + max(0, headroom // 2)
+        else:  # the nearer the limit, the sooner other processes have to hear of its spend
+            unspent = self.unspent(self.limit)
+            self.report_above = gone + unspent // NEAR_CALLS if unspent > 0 else MAX_AMOUNT
 
     def is_over(self, now: float) -> bool:
         # Both clocks: the monotonic one stands still while a machine sleeps.

@@ -142,6 +142,7 @@ class Link:
         self._woken.set()
         if self._use_claim.acquire(blocking=False) and not self._closed:
             self._start_threads()
+            endings.serve_this_process()
             endings.at_child_return(self._end_child)
 
     def _start_threads(self) -> None:
@@ -174,8 +175,17 @@ class Link:
                     faults.report("leasing credit")
                 with self._guard.lock:
                     self._holder.fail()
-                time.sleep(retry_seconds * jitter.uniform(0.5, 1))
+                self._pause_offline(retry_seconds * jitter.uniform(0.5, 1))
                 retry_seconds = min(2 * retry_seconds, LONGEST_RETRY_SECONDS)
+
+    def _pause_offline(self, seconds: float) -> None:
+        """Calls that can be judged without the collector don't wait for the next attempt."""
+        until = time.monotonic() + seconds
+        while (left := until - time.monotonic()) > 0 and self._woken.wait(left):
+            with self._guard.lock:
+                self._woken.clear()
+                self._holder.answer_offline()
+            time.sleep(0.001)  # a review may wake this thread again
 
     def _exchange(self, courier: Courier) -> None:
         """Send one message and adopt its reply, or wait until there may be one to send."""
