@@ -33,6 +33,8 @@ BROAD, NARROW = "{tenant: a}", "{tenant: a, user: b}"
             "{name: a, limit: {usd: 1}, alert: {at: 120%}}",
             "{name: a, limit: {usd: 1}, alert: {at: 120%}, action: alert}",
         ),
+        ("changes nothing", "{name: a, per: run, limit: {usd: 1}, offline: allow}", CAP),
+        ("can't be trimmed", "{name: a, per: call, limit: {seconds: 1}, action: trim}", CAP),
         ("need a collector", "{name: a, limit: {usd: 1}}", CAP),
         ("nothing is limited", "", CAP),
     ],

@@ -29,7 +29,7 @@ from spendfuse.rules.problems import RulesError
         ("per: process, limit: {branches: 1}", "`branches` needs `per: run`"),
         ("per: [run, model], limit: {tool_repeats: 1}", "outside model calls"),
         ("per: run, window: day, limit: {node_visits: 1}", "takes no `window`"),
-        ("per: call, action: trim, limit: {seconds: 1}", "can't act on `seconds`"),
+        ("per: run, action: downgrade, to: {a: b}, limit: {seconds: 1}", "can't act on `seconds`"),
         ("limit: {usd: 1}, overrides: [{match: {user: a}, limit: {branches: 1}}]", "`per: run`"),
         *(
             (f"limit: {{usd: 1}}, {keys}", cause)
@@ -62,7 +62,7 @@ from spendfuse.rules.problems import RulesError
                 ("action: downgrade", "needs `to`"),
                 ("action: downgrade, per: call, to: {a: b}", "starts afresh"),
                 ("to: {a: b}", "is for `action: downgrade`"),
-                ("offline: allow, per: process", "for shared rules"),
+                ("action: downgrade, to: {gpt-4*: b}", "no globs"),
                 ("alert: {at: [0.8]}", "write 80% or 0.8%"),
                 ("alert: {to: []}", "`to` is empty"),
                 ("alert: {forecast: true}", "end of a `window`"),
@@ -168,7 +168,7 @@ x-common: &common {Window: Daily, ACTION: Wait, Max-Wait: 1.5 min}
 Rules:
   - <<: *common
     Name: a
-    Per: Tenant, Model
+    Per: Tenant,Model
     Limit:
       USD: $1,200.50
       Input Tokens: 1.5M
@@ -214,6 +214,16 @@ def test_each_part_of_a_file_loads_alone(every_key):
     parts = [{key: value} for key, value in whole.items()]
     for part in parts + [{"rules": [rule]} for rule in whole["rules"]]:
         assert parse_rules(yaml.safe_dump(part)) != RuleSet()
+
+
+def test_values_that_spendfuse_writes_in_lower_case_match_as_people_type_them():
+    match = "{trial: True, provider: OpenAI, tenant: Acme}"
+    text = f"rules: [{{name: a, limit: {{usd: 1}}, match: {match}, alert: {{spike: off}}}}]"
+    [rule] = parse_rules(text).rules
+    assert rule.applies({"trial": "true", "provider": "openai", "tenant": "Acme"})
+    assert rule.applies({"trial": "True", "provider": "openai", "tenant": "Acme"})
+    assert not rule.applies({"trial": "true", "provider": "openai", "tenant": "acme"})
+    assert rule.alert.spike is None
 
 
 def test_values_stay_text():

@@ -61,6 +61,10 @@ def _advise_rule(rule: Rule) -> Iterator[str]:
         yield "it stops nothing and has no thresholds. Add `alert: {at: [100%]}` to hear from it."
     if rule.holds_money and max(alert.at, default=0) > 100:
         yield "it stops at 100%, so only calls that Spendfuse doesn't guard can take it higher."
+    if rule.offline and rule.is_local:
+        yield f"`offline` changes nothing, as `per: {rule.scope}` needs no collector."
+    if rule.action == "trim" and "seconds" in rule.measures:
+        yield "time can't be trimmed, so a call that passes `seconds` raises BudgetExceeded."
     window_seconds = {"minute": 60, "hour": 3600}.get(rule.window or "", 86_400)
     if rule.action == "wait" and rule.max_wait_seconds < window_seconds:
         yield (

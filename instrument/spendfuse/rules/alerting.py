@@ -99,7 +99,9 @@ def _read_percents(value: object) -> tuple[float, ...]:
     return tuple(sorted(set(map(read_percent, read_words(value)))))
 
 
-def _read_spike(value: object) -> float:
+def _read_spike(value: object) -> float | None:
+    if read_text(value).strip().lower() in ("false", "no", "off"):
+        return None
     found = re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?[xX\u00d7]?", read_text(value).strip())
     if not found or float(found[1]) <= 1:
         raise ValueError("`spike` is a multiple of the usual pace, above 1: for example 5x")
@@ -119,6 +121,7 @@ def _read_time_of_day(value: object) -> time:
 
 SecretText = Annotated[Secret, PlainValidator(_read_secret, json_schema_input_type=str)]
 SecretUrl = Annotated[Secret, PlainValidator(_read_secret_url, json_schema_input_type=str)]
+_Spike = Annotated[float | None, BeforeValidator(_read_spike), WithJsonSchema(SCALAR_SCHEMA)]
 Percents = Annotated[
     tuple[int | float, ...],
     BeforeValidator(_read_percents),
@@ -138,9 +141,7 @@ class Alert(Section):
     at: Percents = Field((), description="Shares of the limit; 100% means exhausted.")
     to: Names = Field((), description="Receivers. Default: all of them.")
     forecast: Flag = Field(False, description="Warn when the pace will exhaust the window.")
-    spike: Annotated[float, BeforeValidator(_read_spike), WithJsonSchema(SCALAR_SCHEMA)] | None = (
-        Field(None, description="Warn at this multiple of the account's usual pace, such as 5x.")
-    )
+    spike: _Spike = Field(None, description="Warn at this multiple of the usual pace, such as 5x.")
 
     @field_validator("to")
     @classmethod

@@ -65,8 +65,8 @@ def measure_conflict(measure: Measure, rule: Mapping[str, Any]) -> str | None:
         return None
     if scope and scope not in _MEASURE_SCOPES[measure]:
         return f"`{measure}` needs {listed(f'`per: {s}`' for s in _MEASURE_SCOPES[measure])}"
-    if action == "downgrade" or (action == "trim" and measure == "seconds"):
-        return f"`{action}` can't act on `{measure}`; give it a `block` rule of its own"
+    if action == "downgrade":
+        return f"`downgrade` can't act on `{measure}`; give it a `block` rule of its own"
     if rule.get("window"):
         return f"`{measure}` is counted over a whole {scope or 'run'}, so it takes no `window`"
     named = (*rule.get("per", ()), *rule.get("match", ()))

@@ -4,7 +4,14 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, ValidationInfo, WithJsonSchema, field_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    ValidationInfo,
+    WithJsonSchema,
+    field_validator,
+)
 
 from spendfuse.rules.alerting import Alert, Receiver, read_url
 from spendfuse.rules.labels import (
@@ -50,6 +57,16 @@ DEFAULT_THRESHOLDS = (80, 100)
 MAX_RULES = 1000
 _DAY_SECONDS = 86_400
 
+
+def _with_label_spellings(match: Match) -> Match:
+    """Spendfuse writes a provider, and Python's True and False, in lower case."""
+    for label, globs in match.items():
+        lower = (g.lower() for g in globs if label == "provider" or g.lower() in ("true", "false"))
+        match[label] = tuple(dict.fromkeys((*globs, *lower)))
+    return match
+
+
+_Match = Annotated[Match, AfterValidator(_with_label_spellings)]
 _Per = Annotated[
     tuple[Label, ...],
     BeforeValidator(read_words),
@@ -88,7 +105,7 @@ class Override(Section):
 
     hints: ClassVar = _INSIDE_LIMIT
 
-    match: Match
+    match: _Match
     limit: Limit
 
 
@@ -107,7 +124,7 @@ class Rule(Section):
     # In this order: a key is checked against the valid ones above it, to report every mistake.
     name: Name = Field(description="Unique. Renaming a rule starts new accounts.")
     per: _Per = Field((), description="What has an account of its own. Default: one for all.")
-    match: Match = Field({}, description="Label: a value, a glob or a list. Default: every call.")
+    match: _Match = Field({}, description="Label: a value, a glob or a list. Default: every call.")
     window: _Window | None = Field(None, description="When accounts reset. Default: never.")
     timezone: Timezone = Field("UTC", description="Of the window. Default: the file's.")
     action: _Action = Field("block", description="What happens at the limit.")
@@ -216,14 +233,9 @@ class Rule(Section):
             raise ValueError("`downgrade` needs `to`, as in `to: {gpt-4o: gpt-4o-mini}`")
         if to and action not in ("downgrade", None):
             raise ValueError("`to` is for `action: downgrade`; receivers go in `alert: {to: ...}`")
+        if isinstance(to, Mapping) and any("*" in str(model) for model in to):
+            raise ValueError("`to` takes no globs; name each model as the program does")
         return to
-
-    @field_validator("offline")
-    @classmethod
-    def _needs_a_collector(cls, offline: str, info: ValidationInfo) -> str:
-        if (scope := scope_of(info.data.get("per", ()))) != "shared":
-            raise ValueError(f"`offline` is for shared rules; `per: {scope}` needs no collector")
-        return offline
 
     @field_validator("alert")
     @classmethod
@@ -248,7 +260,7 @@ class RuleSet(Section):
 
     timezone: Timezone = Field("UTC", description="Of calendar windows, reports and digests.")
     rules: tuple[Rule, ...] = Field((), description="Every rule that matches a call applies.")
-    require: Match = Field({}, description="Refuse a call that lacks these labels.")
+    require: _Match = Field({}, description="Refuse a call that lacks these labels.")
     public_url: _BaseUrl | None = Field(None, description="The collector's, for links in alerts.")
     receivers: dict[Name, Receiver] = Field({}, description="Where alerts go, by name.")
     labels: dict[Annotated[str, BeforeValidator(read_declared_label)], Names] = Field(

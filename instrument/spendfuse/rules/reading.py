@@ -132,7 +132,9 @@ def read_list(value: object) -> list[Any]:
 
 def read_words(value: object) -> list[Any]:
     """As `read_list`, for items that hold no comma, so that `a, b` needs no brackets."""
-    return re.split(r"\s*,\s+", value) if isinstance(value, str) else read_list(value)
+    return (
+        re.split(r"\s*,(?:\s+|(?=[^\W\d]))", value) if isinstance(value, str) else read_list(value)
+    )
 
 
 def keyword(kind: str, words: Collection[Word], **spellings: Word) -> Callable[[object], Word]:

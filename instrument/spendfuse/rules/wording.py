@@ -33,7 +33,7 @@ def describe_rule(rule: Rule, rules: RuleSet) -> list[str]:
         for override in rule.overrides
     ]
     sentences.append(f"At the limit, {_effect(rule)}.")
-    if rule.offline == "allow" and rule.holds_money:
+    if rule.offline == "allow" and rule.holds_money and not rule.is_local:
         sentences.append("With the collector unreachable, calls may use the last known room.")
     if occasions := list(_alert_occasions(rule)):
         names = rule.alert.to or tuple(rules.receivers)
