@@ -6,13 +6,13 @@ import asyncio
 import os
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any
 
 from spendfuse import faults
 from spendfuse.errors import BudgetExceeded, ConfigurationError
 from spendfuse.guard import refusals
 from spendfuse.guard.budget import Budget
-from spendfuse.guard.calls import Call, Operation
+from spendfuse.guard.calls import Call
 from spendfuse.guard.guard import OFFLINE_SECONDS, Guard
 from spendfuse.guard.plans import Plan
 from spendfuse.guard.scope import Run, ids
@@ -39,10 +39,12 @@ class Policy:
     """What hooks need to know of a set of rules before they have a call's labels."""
 
     def __init__(self, rules: RuleSet) -> None:
-        self.rules = rules
         self.book = PriceBook(rules)
-        self.label_keys = rules.label_keys()
-        self.all_label_keys = frozenset(key for keys in self.label_keys.values() for key in keys)
+        # Each label's keys stand in order of preference.
+        self.labels_by_key = [
+            (key, label) for label, keys in rules.label_keys().items() for key in keys
+        ]
+        self.all_label_keys = frozenset(key for key, _ in self.labels_by_key)
         self.reshapes = any(rule.action in ("trim", "downgrade") for rule in rules.rules)
         self.measures = frozenset(measure for rule in rules.rules for measure in rule.measures)
 
@@ -59,27 +61,15 @@ class Runtime:
         self.must_guard = False  # SPENDFUSE_RULES or SPENDFUSE_URL is set
         self.offline_allow = False
         self.error: ConfigurationError | None = None
-        self._policy = Policy(guard.rules)
+        self.policy = Policy(guard.rules)
+        self.ready = False  # if not, a call must go through `wait_until_ready` first
         self._give_up_at: float | None = None
-
-    @property
-    def policy(self) -> Policy:
-        policy, rules = self._policy, self.guard.rules
-        if policy.rules is not rules:
-            policy = self._policy = Policy(rules)
-        return policy
-
-    @property
-    def ready(self) -> bool:
-        # `load_dotenv()` often comes after the imports.
-        if not self.must_guard and variable_is_set():
-            self._on_variable()
-        return self.guard.rules_known and self.error is None
+        guard.on_rules = self._adopt
 
     def fail(self, problem: str) -> None:
         """Say what is wrong, once, and refuse every model call from now on."""
         if self.error is None:
-            self.error = ConfigurationError(problem)
+            self.error, self.ready = ConfigurationError(problem), False
             faults.say_error(f"{problem}\nEvery model call is refused until this is mended.")
 
     def wait_until_ready(self) -> None:
@@ -91,7 +81,7 @@ class Runtime:
             await asyncio.sleep(_POLL_SECONDS)
 
     def new_call(self, plan: Plan, run: Run) -> Call:
-        operation = cast("Operation", plan.operation)
+        operation: Any = plan.operation
         span_id = ids.getrandbits(64)
         return Call(
             operation, plan.labels, run.id, run.trace_id, span_id, 0, time.time_ns(), plan.memo
@@ -108,7 +98,14 @@ class Runtime:
             end_call(span, call)
         self.metrics.record(call)
 
+    def _adopt(self, rules: RuleSet) -> None:
+        self.policy = Policy(rules)
+        self.ready = self.must_guard and self.error is None
+
     def _awaits_rules(self) -> bool:
+        # `load_dotenv()` often comes after the imports.
+        if not self.must_guard and variable_is_set():
+            self._on_variable()
         if self.error is not None:
             raise self.error.copy()
         fleet, now = self.guard.fleet, time.monotonic()

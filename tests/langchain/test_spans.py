@@ -446,10 +446,10 @@ def test_metrics(guarded, provider):
     [
         "spendfuse.langchain.run_tree.surrounding",
         "spendfuse.langchain.requests.locate",
-        "spendfuse.langchain.shaping.describe",
+        "spendfuse.langchain.descriptions.describe",
         "spendfuse.langchain.shaping.trim_history",
         "spendfuse.guard.guard.judge",
-        "spendfuse.langchain.calls.with_output_limit",
+        "spendfuse.langchain.descriptions.with_output_limit",
         "spendfuse.langchain.meter.Meter._cost",
         "spendfuse.langchain.outcomes.shape",
         "spendfuse.runtime.end_call",

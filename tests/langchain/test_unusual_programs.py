@@ -271,3 +271,16 @@ def test_a_variable_that_is_set_after_the_imports_still_guards(
     monkeypatch.setenv("SPENDFUSE_RULES", str(tmp_path / "late.yaml"))
     with pytest.raises(BudgetExceeded):
         provider.chat().invoke("after")
+
+
+def test_a_model_whose_settings_change_between_calls(guarded, provider):
+    spans = guarded("rules: [{name: reply, per: call, limit: {output_tokens: 2000}}]")
+    model = provider.chat(model_kwargs={"user": "first"})
+    model.invoke("hi")
+    model.model_name = "gpt-4o-mini"
+    model.invoke("hi")
+    model.model_kwargs["user"] = "second"
+    model.invoke("hi")
+    assert [request.body["user"] for request in provider.requests] == ["first", "first", "second"]
+    assert spans.of("gen_ai.request.model") == [request.model for request in provider.requests]
+    assert provider.requests[1].model == "gpt-4o-mini"

@@ -53,6 +53,7 @@ class Guard:
         self.rules_known = False
         self.hash_key = os.urandom(16)
         self.kills: Sequence[Kill] = ()
+        self.on_rules: Callable[[RuleSet], None] | None = None
         self.on_kills: Callable[[Sequence[Kill]], None] | None = None
         self.flights: dict[Ticket, None] = {}
         self._version = 0
@@ -65,6 +66,8 @@ class Guard:
         with self.lock:
             self.rules, self.hash_key = rules, hash_key or self.hash_key
             self._replan()
+            if self.on_rules is not None:
+                self.on_rules(rules)
             self.rules_known = True
 
     def set_kills(self, kills: Sequence[Kill]) -> None:
@@ -197,7 +200,8 @@ class Guard:
 
     def _check(self, ticket: Ticket, first: bool) -> None:
         plan = ticket.plan
-        runaways.check_latches(ticket)
+        if plan.kills or ticket.run.latch is not None or ticket.budgets:
+            runaways.check_latches(ticket)
         if plan.missing_label is not None:
             raise refusals.unlabelled(*plan.missing_label)
         if plan.counts or ticket.budgets or ticket.retrying:

@@ -53,7 +53,7 @@ class Run(Tally):
         self.ended = False
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Scope:
     labels: Mapping[str, str]
     budgets: tuple[Budget, ...] = ()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from spendfuse.errors import BudgetExceeded
@@ -34,58 +35,52 @@ class Step:
         self.failed = False
 
 
+@dataclass(slots=True, eq=False)
 class Ticket:
-    """A call, or with no demand a question about the room for one.
+    """A call, or with no demand a question about the room for one."""
 
-    Defaults stand on the class, since most calls never wait and are never stopped.
-    """
-
+    plan: Plan
+    run: Run
+    demand: Demand | None
+    budgets: Sequence[Budget] = ()
     branches: Sequence[Branch] = ()
+    step: Step | None = None
 
     # The decision: `granted` or `stop`; neither while it waits.
-    granted = False
+    granted: bool = False
     stop: BudgetExceeded | None = None
     holds: Sequence[tuple[Claim, Account, int]] = ()
     bound: Bound | None = None
-    output_limit = 0
+    output_limit: int = 0
     limited_by: Claim | None = None  # why `output_limit` is below the request's own
     limited_on: Account | None = None
-    deadline = math.inf
+    deadline: float = math.inf
     deadline_claim: tuple[Claim, Tally] | None = None
     crossed: Sequence[str] = ()
-    retrying = False  # the request is built by now, so its output limit can't change
-    only_stale = False  # a question that just refreshes the accounts of `downgrade` rules
+    retrying: bool = False  # the request is built by now, so its output limit can't change
+    only_stale: bool = False  # a question that just refreshes the accounts of `downgrade` rules
 
     # While it waits.
-    number = 0
+    number: int = 0
     needs: Sequence[Need] = ()
     short: Sequence[tuple[Claim, Account]] = ()
-    waiting_since = 0.0
-    answered = False
+    waiting_since: float = 0.0
+    answered: bool = False
     progress: object = None
-    moved_at = 0.0
-    jumps_queue = False
+    moved_at: float = 0.0
+    jumps_queue: bool = False
     wake: Callable[[], object] | None = None
 
     # To tell when a call would wait on itself.
-    thread = 0
-    is_async = False
-    step: Step | None = None
-    paused_at = 0  # how far a stream has come, while its reader has the turn; else 0
+    thread: int = 0
+    is_async: bool = False
+    paused_at: int = 0  # how far a stream has come, while its reader has the turn; else 0
 
     # Set by the caller: breaks off the request in flight. Called from any thread.
     interrupt: Callable[[BudgetExceeded], object] | None = None
     # For a stream: ends it as if its reader had left.
     abandon: Callable[[], object] | None = None
-    last_seen_at = 0  # `paused_at`, when the watchdog last looked
-
-    def __init__(
-        self, plan: Plan, run: Run, demand: Demand | None, budgets: Sequence[Budget] = ()
-    ) -> None:
-        self.plan = plan
-        self.run = run
-        self.demand = demand
-        self.budgets = budgets
+    last_seen_at: int = 0  # `paused_at`, when the watchdog last looked
 
     @property
     def labels(self) -> Mapping[str, str]:

@@ -17,7 +17,7 @@ from spendfuse.guard.scope import current, release
 from spendfuse.guard.tickets import Ticket
 from spendfuse.guard.waiting import aadmit, admit
 from spendfuse.langchain import loops, outcomes, wrappers
-from spendfuse.langchain.clients import rejected_output_limit, with_output_limit
+from spendfuse.langchain.clients import rejected_output_limit
 from spendfuse.langchain.interruption import Interruption, Stopped
 from spendfuse.langchain.meter import Meter, demand_of
 from spendfuse.langchain.places import carrying
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
     from opentelemetry.trace import Span
 
+    from spendfuse.langchain.descriptions import Description
     from spendfuse.langchain.shaping import Request
 
 # Set while the model's own code runs.
@@ -40,33 +41,44 @@ inside: ContextVar[ModelCall | None] = ContextVar("spendfuse_call", default=None
 class ModelCall:
     """Every method keeps our own bugs to itself; only refusals are raised."""
 
-    span: Span | None = None
-    ended = False
-    passed_on = False  # to another model, which is the one that is billed
-    _tokens: tuple[Token[Any], ...] = ()
+    __slots__ = (
+        *("_asked_kwargs", "_description", "_meter", "_prompt", "_tokens", "asked_model", "demand"),
+        *("ended", "exchange", "interruption", "is_wrapper", "kwargs", "model", "passed_on"),
+        *("program", "record", "request", "span", "ticket", "__weakref__"),
+    )
 
     def __init__(
-        self, request: Request, model: Any, prompt: Any, kwargs: dict[str, Any], reentry: bool
+        self,
+        request: Request,
+        description: Description,
+        model: Any,
+        prompt: Any,
+        kwargs: dict[str, Any],
+        reentry: bool,
     ) -> None:
         self.request = request
         self.program = program = request.program
         self.model = self.asked_model = model
         self.kwargs = self._asked_kwargs = kwargs
-        book, site = program.policy.book, request.site
-        place, scope = site.place, site.scope
-        client, plan = request.plan(model, kwargs)
+        self.ended = False
+        self.passed_on = False  # to another model, which is the one that is billed
+        self._description = description
+        self._tokens: tuple[Token[Any], ...] = ()
+        book, site, client = program.policy.book, request.site, description.client
+        place, scope, plan = site.place, site.scope, request.plan(description)
         self._prompt = measure(prompt, prompt_options(model, kwargs))
         self.demand = demand = demand_of(book, client, plan.operation, self._prompt)
-        self.ticket = ticket = Ticket(plan, place.run, demand, scope.budgets)
-        ticket.branches, ticket.step = place.branches + scope.branches, place.step
+        branches = place.branches + scope.branches
+        self.ticket = Ticket(plan, place.run, demand, scope.budgets, branches, place.step)
         place.run.labels = site.labels
         self.record = record = program.new_call(plan, place.run)
         record.output_limit = client.output_limit
         self._meter = Meter(book, client, demand, record)
         self.exchange = exchanges.Exchange(self)
         self.interruption = Interruption(self.exchange)
-        ticket.interrupt = self.interruption.interrupt
+        self.ticket.interrupt = self.interruption.interrupt
         self.is_wrapper = not reentry and wrappers.wraps_another(model, demand)
+        self.span: Span | None = None
         if not self.is_wrapper:
             self.span = program.spans.start_call(record, place.span)
 
@@ -190,8 +202,8 @@ class ModelCall:
         ticket, record = self.ticket, self.record
         self._meter.start(ticket.output_limit)
         if ticket.limited_by is not None and not ticket.retrying:
-            limited = with_output_limit(self.model, self.kwargs, ticket.output_limit)
-            self.model, self.kwargs = limited or (self.model, self.kwargs)
+            limit = ticket.output_limit
+            self.model, self.kwargs = self._description.limited(self.model, self.kwargs, limit)
         if (fleet := self.program.guard.fleet) is not None and ticket.bound is not None:
             record.holds = holds = [(a, held) for _, a, held in ticket.holds if a.shared]
             record.leases = [lease for account, _ in holds if (lease := account.lease_name())]
@@ -298,7 +310,7 @@ class ModelCall:
         ticket, guard = self.ticket, self.program.guard
         is_heard = self.span is not None or guard.fleet is not None
         counts_tools = stop is None and (ticket.budgets or "tool_repeats" in ticket.plan.counts)
-        message = reply.gist() if is_heard or counts_tools else None
+        message = reply.gist(with_tools=bool(counts_tools)) if is_heard or counts_tools else None
         if is_heard:
             place, branch = self.request.site.place, bool(ticket.branches)
             key = guard.hash_key

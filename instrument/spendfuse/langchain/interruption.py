@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import math
+import sys
 from typing import Any
 
 from spendfuse.errors import BudgetExceeded
@@ -20,14 +20,15 @@ class Stopped(BaseException):
 
 
 class Interruption:
-    stop: BudgetExceeded | None = None
-    is_stream = False
-    check_at: float = math.inf  # how much of a stream may arrive before its reader looks here
-    loop: asyncio.AbstractEventLoop | None = None
-    task: asyncio.Task[Any] | None = None  # while it awaits the model
-    _cancelled: asyncio.Task[Any] | None = None
+    __slots__ = ("_cancelled", "_exchange", "check_at", "is_stream", "loop", "stop", "task")
 
     def __init__(self, exchange: Exchange) -> None:
+        self.stop: BudgetExceeded | None = None
+        self.is_stream = False
+        self.check_at = sys.maxsize  # how much of a stream may arrive before its reader looks here
+        self.loop: asyncio.AbstractEventLoop | None = None
+        self.task: asyncio.Task[Any] | None = None  # while it awaits the model
+        self._cancelled: asyncio.Task[Any] | None = None
         self._exchange = exchange
 
     def interrupt(self, stop: BudgetExceeded) -> None:

@@ -127,7 +127,7 @@ def _wave(place: Place, path: tuple[str, ...]) -> int:
 
 def _ticket(program: Runtime, place: Place, metadata: Mapping[str, Any]) -> Ticket:
     # Labels from `configurable` show only on model calls, so the run remembers them.
-    site = site_at(program, place, (metadata,), ())
+    site = site_at(program, place, (metadata,))
     for label, value in place.run.labels.items():
         if label not in ("stage", "node"):
             site.labels.setdefault(label, value)

@@ -62,11 +62,12 @@ def demand_of(book: PriceBook, client: Client, operation: str, size: PromptSize)
 class Meter:
     """Adds a call's requests up in its record."""
 
-    sent_at: float | None = None  # of the request in flight
-    output_limit = 0  # of that request
-    hit_limit = False  # the reply ended at that limit
+    __slots__ = ("_book", "_client", "_demand", "_record", "hit_limit", "output_limit", "sent_at")
 
     def __init__(self, book: PriceBook, client: Client, demand: Demand, record: Call) -> None:
+        self.sent_at: float | None = None  # of the request in flight
+        self.output_limit = 0  # of that request
+        self.hit_limit = False  # the reply ended at that limit
         self._book = book
         self._client = client
         self._demand = demand
@@ -104,7 +105,7 @@ class Meter:
         if reading is not None and reading.complete and (reading.usage or reading.billed_nano_usd):
             nano_usd, source = self._cost(reading)
             charge = self._add(reading.usage or Usage(), nano_usd, source), nano_usd is None
-        elif (error is None and exchange.fate != "rejected") or reply.generations():
+        elif (error is None and exchange.fate != "rejected") or reply.generations:
             charge = self._estimate(reading, reply, cut=error is not None), False
         elif exchange.fate in ("unknown", "accepted") or (
             not exchange.requests and isinstance(error, _UNHEARD)

@@ -39,37 +39,52 @@ class AmbientConfig:
 ambient_config = AmbientConfig()
 
 
+@dataclass(slots=True, eq=False)
 class Place:
     """One step of a run. It refers to no run id or metadata, or it would keep itself alive."""
 
+    run: Run
+    is_step: bool = False  # False: only the run is known, and whatever starts here is its root
+    step: Step | None = None
+    scope: Scope = NO_SCOPE  # for a generator whose steps each get a new context
+    labels: Mapping[str, str] | None = None  # of the run's root, for steps that lose its metadata
     span: Span | None = None  # the nearest
-    in_workflow = False  # or in an agent or a tool: a chain here needs no span of its own
+    in_workflow: bool = False  # or in an agent or a tool: a chain here needs no span of its own
+    agent: str | None = None
     stage: str | None = None
     node: str | None = None
     graph_path: tuple[str, ...] = ()  # the graph nodes around it
     task: str | None = None  # LangGraph's name for this run of the innermost one
-    visits = 0
-    on_end: Callable[[], object] | None = None
-    agent: str | None = None
-    attempt = 1
+    visits: int = 0
+    attempt: int = 1
     branches: tuple[Branch, ...] = ()
-    step: Step | None = None
-    labels: Mapping[str, str] = {}  # of the run's root, for steps that lose its metadata
-    scope = NO_SCOPE  # for a generator whose steps each get a new context
-    is_step = False  # False: only the run is known, and whatever starts here is its root
-
-    def __init__(self, run: Run) -> None:
-        self.run = run
+    on_end: Callable[[], object] | None = None  # this step's own
 
     def child(self, owner: int, parent_id: Any, tags: list[str] | None) -> Place:
         """A step below this one, begun by a thread or task."""
-        child = Place.__new__(Place)
-        fields = child.__dict__ = self.__dict__.copy()
-        fields["is_step"], fields["step"] = True, Step(owner, self.step)
-        if (scope := current_scope()) is not NO_SCOPE:
-            if scope.opener is None and self.scope.opener is not None:
-                scope = replace(self.scope, branches=scope.branches, carried=scope.carried)
-            fields["scope"] = scope
+        scope = self.scope
+        if current.get() is not NO_SCOPE:
+            ambient = current_scope()
+            if ambient.opener is None and scope.opener is not None:
+                ambient = replace(scope, branches=ambient.branches, carried=ambient.carried)
+            scope = ambient
+        child = Place(
+            self.run,
+            True,
+            Step(owner, self.step),
+            scope,
+            self.labels,
+            self.span,
+            self.in_workflow,
+            self.agent,
+            self.stage,
+            self.node,
+            self.graph_path,
+            self.task,
+            self.visits,
+            self.attempt,
+            self.branches,
+        )
         # These tags are on the direct child only.
         for tag in tags or ():
             if type(tag) is str and tag.startswith(("map:key:", "retry:attempt:")):
@@ -129,12 +144,12 @@ def recall(run_id: Any) -> Place | None:
 
 def surrounding(parent_id: Any) -> Place:
     """The place in which a step starts. `callbacks=[...]` and threads lose its parent's id."""
-    place = recall(parent_id) or _ambient()
-    if place is None:
-        run = current.get().run
-        place = Place(run or Run(time.monotonic()))
-        place.is_step = run is not None
-    return place
+    if parent_id is not None and (place := recall(parent_id)) is not None:
+        return place
+    if (place := _ambient()) is not None:
+        return place
+    run = current.get().run
+    return Place(Run(time.monotonic())) if run is None else Place(run, True)
 
 
 def enclosing_run() -> Run | None:
@@ -151,31 +166,29 @@ def locate(
     manager = config.get("callbacks")
     if manager is None or type(manager) is list:
         manager = ambient.get("callbacks")
-    parent_id = getattr(manager, "parent_run_id", None)
+    parent_id = tags = inherited = None
+    if manager is not None and type(manager) is not list:
+        parent_id, tags, inherited = manager.parent_run_id, manager.tags, manager.metadata
     parent = surrounding(parent_id)
-    place = parent.child(owner, parent_id, getattr(manager, "tags", None))
+    place = parent.child(owner, parent_id, tags)
     if parent.is_step and (name := config.get("run_name")):
         place.enter_stage(name)
-    metadata = (
+    sources = (
         config.get("metadata"),
         own_metadata,
-        getattr(manager, "metadata", None),
+        inherited,
         ambient.get("metadata"),
+        config.get("configurable"),
+        config,  # LangChain takes keys that it doesn't know for configurable ones
+        ambient.get("configurable"),
     )
-    configurable = (config.get("configurable"), config, ambient.get("configurable"))
-    return site_at(runtime, place, metadata, configurable)
+    return site_at(runtime, place, sources)
 
 
-def site_at(
-    runtime: Runtime,
-    place: Place,
-    metadata: tuple[Config | None, ...],
-    configurable: tuple[Config | None, ...],
-) -> Site:
-    policy, scope = runtime.policy, place.scope
-    labels = dict(scope.labels)
-    read_labels(policy, metadata, labels)
-    read_labels(policy, configurable, labels)
+def site_at(runtime: Runtime, place: Place, sources: tuple[Config | None, ...]) -> Site:
+    scope = place.scope
+    labels = {**scope.labels}
+    read_labels(runtime.policy, sources, labels)
     if place.labels:
         labels = {**place.labels, **labels}
     labels.setdefault("service", runtime.service)

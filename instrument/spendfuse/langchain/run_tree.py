@@ -126,15 +126,11 @@ def _start(
         if not parent.is_step and run_manager.metadata:
             found: dict[str, str] = {}
             read_labels(program.policy, (run_manager.metadata,), found)
-            place.labels = {**place.labels, **found}
+            place.labels = {**place.labels, **found} if place.labels else found
         try:
             step(program, parent, place, run_manager, args, kwargs)
         finally:
-            if (
-                not parent.is_step
-                or place.span is not parent.span
-                or place.on_end is not parent.on_end
-            ):
+            if not parent.is_step or place.span is not parent.span or place.on_end is not None:
                 # A list, which LangGraph's copies of the manager share, so that it ends once.
                 run_manager.spendfuse_ending = [(parent, place)]
     except BudgetExceeded as stop:
@@ -221,7 +217,7 @@ def _end(run_manager: Any, error: BaseException | None) -> None:
         parent, place = run_manager.spendfuse_ending.pop()
         if not parent.is_step:
             place.run.ended = True
-        if place.on_end is not None and place.on_end is not parent.on_end:
+        if place.on_end is not None:
             place.on_end()
         if place.span is not None and place.span is not parent.span:
             end_step(place.span, error if error is not None and _is_failure(error) else None)

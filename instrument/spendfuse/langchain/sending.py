@@ -13,11 +13,12 @@ from spendfuse import faults, runtime
 from spendfuse.langchain import streams
 from spendfuse.langchain.batches import hook_completion_batches
 from spendfuse.langchain.calls import ModelCall, inside
+from spendfuse.langchain.descriptions import description_of
 from spendfuse.langchain.patching import Function, for_subclasses, wrap
 from spendfuse.langchain.places import locate
 from spendfuse.langchain.replies import Reply
 from spendfuse.langchain.requests import deferred, hook_entries, pending
-from spendfuse.langchain.shaping import Request, operation_of
+from spendfuse.langchain.shaping import Request
 
 
 def hook_chat_models(module: ModuleType) -> None:
@@ -64,17 +65,22 @@ def _open(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ModelCal
     program, outer = runtime.active, inside.get()
     if program is None or not args:
         return None
-    is_embeddings = operation_of(model) == "embeddings"
+    is_beneath = outer is not None and not outer.ended
     reentry = False
-    if outer is not None and not outer.ended:
-        if reentry := outer.model is model or outer.asked_model is model:
-            if outer.covers_reentry():
-                return None
-            model, kwargs = outer.asked_model, outer.as_asked(kwargs)
-        if is_embeddings == (outer.record.operation == "embeddings"):
-            outer.pass_on()
+    if outer is not None and is_beneath and (outer.model is model or outer.asked_model is model):
+        if outer.covers_reentry():
+            return None
+        reentry, model, kwargs = True, outer.asked_model, outer.as_asked(kwargs)
     if not program.ready:
         program.wait_until_ready()
+    description = description_of(model, kwargs, program.policy.book)
+    is_embeddings = description.operation == "embeddings"
+    if (
+        outer is not None
+        and is_beneath
+        and is_embeddings == (outer.record.operation == "embeddings")
+    ):
+        outer.pass_on()
     prompt = args[0]
     if is_embeddings and not isinstance(prompt, str | list):
         prompt = (
@@ -88,20 +94,18 @@ def _open(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ModelCal
             program, locate(program, None), model, prompt, kwargs
         )
     request.calls += 1
-    return ModelCall(request, model, prompt, kwargs, reentry)
+    return ModelCall(request, description, model, prompt, kwargs, reentry)
 
 
-def _positional(original: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """The arguments, with the prompt first even if it was passed by name."""
-    if args:
-        return args
+def _positional(original: Function, kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    """The prompt, taken out of the arguments that were passed by name."""
     names = list(inspect.signature(original).parameters)[1:2]
     return tuple(kwargs.pop(name) for name in names if name in kwargs)
 
 
 def _plain(original: Function) -> Function:
     def send(model: Any, /, *args: Any, **kwargs: Any) -> Any:
-        args = _positional(original, args, kwargs)
+        args = args or _positional(original, kwargs)
         call = _open(model, args, kwargs)
         if call is None:
             return original(model, *args, **kwargs)
@@ -125,7 +129,7 @@ def _aplain(original: Function) -> Function:
     async def send(model: Any, /, *args: Any, **kwargs: Any) -> Any:
         if (program := runtime.active) is not None and not program.ready:
             await program.await_ready()
-        args = _positional(original, args, kwargs)
+        args = args or _positional(original, kwargs)
         call = _open(model, args, kwargs)
         if call is None:
             return await original(model, *args, **kwargs)
@@ -158,7 +162,7 @@ def _astream(original: Function) -> Function:
 
 def _relaying(original: Function, relay: Function) -> Function:
     def stream(model: Any, /, *args: Any, **kwargs: Any) -> Any:
-        args = _positional(original, args, kwargs)
+        args = args or _positional(original, kwargs)
         call = _open(model, args, kwargs)
         if call is None:
             return original(model, *args, **kwargs)

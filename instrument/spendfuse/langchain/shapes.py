@@ -66,7 +66,7 @@ def shape(
             fixed_size,
             size,
             resent_size,
-            _hash(key, fixed),
+            _hash(key, fixed) if fixed else 0,
             _hash(key, conversation),
             _hash(key, answer),
             _hash(key, utf8(task)) if task else 0,

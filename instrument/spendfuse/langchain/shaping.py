@@ -9,10 +9,10 @@ from langchain_core.globals import get_llm_cache
 
 from spendfuse import faults
 from spendfuse.guard.plans import Claim, Plan
-from spendfuse.guard.room import spent_downgrades
+from spendfuse.guard.room import next_stand_in
 from spendfuse.guard.tickets import Ticket
-from spendfuse.langchain.clients import Client, describe, with_model, with_output_limit
-from spendfuse.langchain.labels import label_text
+from spendfuse.langchain.clients import Client, with_model, with_output_limit
+from spendfuse.langchain.descriptions import Description, description_of
 from spendfuse.langchain.prompts import measure, prompt_options
 from spendfuse.langchain.trimming import trim_history, trim_pasted_history
 
@@ -20,29 +20,11 @@ if TYPE_CHECKING:
     from spendfuse.langchain.places import Site
     from spendfuse.runtime import Runtime
 
-_operations: dict[type, str] = {}
-
-
-def operation_of(model: Any) -> str:
-    operation = _operations.get(type(model))
-    if operation is None:
-        bases = {base.__name__ for base in type(model).__mro__}
-        operation = _operations[type(model)] = (
-            "chat"
-            if "BaseChatModel" in bases
-            else "text_completion"
-            if "BaseLLM" in bases
-            else "embeddings"
-        )
-    return operation
-
 
 class Request:
     """What the program asked of a model, as it will be passed on."""
 
-    calls = 0  # those that have come through LangChain's cache
-    shaped_by: Claim | None = None
-    stream: Callable[[], Any] | None = None  # a weak reference to the model's own stream
+    __slots__ = ("calls", "kwargs", "model", "program", "prompt", "shaped_by", "site", "stream")
 
     def __init__(
         self, program: Runtime, site: Site, model: Any, prompt: Any, kwargs: dict[str, Any]
@@ -52,19 +34,22 @@ class Request:
         self.model = model
         self.prompt = prompt
         self.kwargs = kwargs
+        self.calls = 0  # those that have come through LangChain's cache
+        self.shaped_by: Claim | None = None
+        self.stream: Callable[[], Any] | None = None  # a weak reference to the model's own stream
 
-    def plan(self, model: Any, kwargs: dict[str, Any]) -> tuple[Client, Plan]:
-        program = self.program
-        client = describe(model, kwargs, program.policy.book)
-        labels = self.site.labels.copy()
-        labels["model"] = label_text(client.model) or type(model).__name__
-        labels["provider"] = client.provider
-        return client, program.guard.plan(operation_of(model), labels)
+    def plan(self, description: Description) -> Plan:
+        labels = {**self.site.labels, **description.labels}
+        return self.program.guard.plan(description.operation, labels)
+
+    def _judged(self) -> tuple[Client, Plan]:
+        description = description_of(self.model, self.kwargs, self.program.policy.book)
+        return description.client, self.plan(description)
 
     @faults.contained("checking downgrades")
     def stale_downgrades(self) -> Ticket | None:
         """The question to put to the collector before `shape`, if one may be needed."""
-        _, plan = self.plan(self.model, self.kwargs)
+        _, plan = self._judged()
         if not any(claim.scope == "shared" for claim in plan.downgrades):
             return None
         question = Ticket(plan, self.site.place.run, None)
@@ -74,16 +59,12 @@ class Request:
     @faults.contained("shaping a call")
     def shape(self, many: bool) -> None:
         """Downgrade and trim, on copies. With `many`, the prompt is a list of prompts."""
-        client, plan = self.plan(self.model, self.kwargs)
-        tried = {client.model}
-        while plan.downgrades and (found := self._stand_in(client, plan)):
-            claim, stand_in = found
-            if stand_in in tried:
-                break
-            tried.add(stand_in)
+        client, plan = self._judged()
+        tried: set[str] = set()
+        while plan.downgrades and (found := self._stand_in(client, plan, tried)):
+            self.shaped_by, stand_in = found
             self.model, self.kwargs = with_model(self.model, self.kwargs, stand_in)
-            self.shaped_by = claim
-            client, plan = self.plan(self.model, self.kwargs)
+            client, plan = self._judged()
         if plan.trims:
             trimmed = [self._trim(plan, each) for each in (self.prompt if many else [self.prompt])]
             self.prompt = trimmed if many else trimmed[0]
@@ -101,7 +82,7 @@ class Request:
                 name, f"{name} answered without passing Spendfuse's hooks, so it is NOT guarded"
             )
         program, place = self.program, self.site.place
-        _, plan = self.plan(self.model, self.kwargs)
+        _, plan = self._judged()
         for _ in range(prompts - self.calls):
             call = program.new_call(plan, place.run)
             call.cost_source = "cache"
@@ -109,11 +90,9 @@ class Request:
                 call.requests, call.cost_nano_usd, call.cost_source = 1, None, "unpriced"
             program.report(call, program.spans.start_call(call, place.span), ())
 
-    def _stand_in(self, client: Client, plan: Plan) -> tuple[Claim, str] | None:
-        for claim in spent_downgrades(self.program.guard, Ticket(plan, self.site.place.run, None)):
-            if stand_in := claim.rule.to.get(client.model):
-                return claim, stand_in
-        return None
+    def _stand_in(self, client: Client, plan: Plan, tried: set[str]) -> tuple[Claim, str] | None:
+        question = Ticket(plan, self.site.place.run, None)
+        return next_stand_in(self.program.guard, question, client.model, tried)
 
     def _trim(self, plan: Plan, prompt: Any) -> Any:
         tokens, count = plan.trims.get("input_tokens"), plan.trims.get("messages")

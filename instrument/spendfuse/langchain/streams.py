@@ -29,7 +29,7 @@ def relay(call: ModelCall, original: Function, args: tuple[Any, ...]) -> Iterato
     interruption, ticket, reply = call.interruption, call.ticket, _begin(call)
     call.admit()
     _watch_size(call)
-    keep, size, chunks = reply.chunks.append, 0, None
+    keep, keep_text, size, chunks = reply.generations.append, reply.texts.append, 0, None
     try:
         while True:
             try:
@@ -43,8 +43,9 @@ def relay(call: ModelCall, original: Function, args: tuple[Any, ...]) -> Iterato
         inside_for = _chunks_inside(call)
         while chunk is not _END:
             keep(chunk)
-            size += len(chunk.text) or _SIZE_WITHOUT_TEXT
-            if size > interruption.check_at and _is_over(call, reply):
+            keep_text(text := chunk.text)
+            size += len(text) or _SIZE_WITHOUT_TEXT
+            if size > interruption.check_at and _is_over(call, reply, size):
                 break
             ticket.paused_at = size
             yield chunk
@@ -73,7 +74,7 @@ async def arelay(call: ModelCall, original: Function, args: tuple[Any, ...]) -> 
     interruption, ticket, reply = call.interruption, call.ticket, _begin(call)
     await call.aadmit()
     _watch_size(call)
-    keep, size, chunks = reply.chunks.append, 0, None
+    keep, keep_text, size, chunks = reply.generations.append, reply.texts.append, 0, None
     loop, current_task = interruption.loop, asyncio.current_task
     try:
         interruption.task = current_task(loop)
@@ -93,8 +94,9 @@ async def arelay(call: ModelCall, original: Function, args: tuple[Any, ...]) -> 
         next_chunk = chunks.__anext__
         while chunk is not _END:
             keep(chunk)
-            size += len(chunk.text) or _SIZE_WITHOUT_TEXT
-            if size > interruption.check_at and _is_over(call, reply):
+            keep_text(text := chunk.text)
+            size += len(text) or _SIZE_WITHOUT_TEXT
+            if size > interruption.check_at and _is_over(call, reply, size):
                 break
             ticket.paused_at = size
             yield chunk
@@ -149,11 +151,11 @@ def _watch_size(call: ModelCall) -> None:
         interruption.check_at = ticket.output_limit
 
 
-def _is_over(call: ModelCall, reply: StreamedReply) -> bool:
+def _is_over(call: ModelCall, reply: StreamedReply, size: int) -> bool:
     """Raises `Stopped`, or says whether a rule trims the reply before its latest chunk."""
     stop = call.interruption.stop
     if stop is None:
-        if not _has_passed_limit(call, reply):
+        if not _has_passed_limit(call, reply, size):
             return False
         stop = call.cut()
     reply.withhold_last()
@@ -163,9 +165,13 @@ def _is_over(call: ModelCall, reply: StreamedReply) -> bool:
 
 
 @faults.contained("counting a stream's tokens")
-def _has_passed_limit(call: ModelCall, reply: StreamedReply) -> bool:
-    tokens = reply.least_tokens() / call.demand.replies
-    while tokens > call.ticket.output_limit:
-        if not extend_hold(call.program.guard, call.ticket):
+def _has_passed_limit(call: ModelCall, reply: StreamedReply, size: int) -> bool:
+    tokens, ticket, interruption = reply.least_tokens(), call.ticket, call.interruption
+    while tokens > ticket.output_limit * call.demand.replies:
+        if not extend_hold(call.program.guard, ticket):
             return True
+    # No token is shorter than a character.
+    interruption.check_at = size + ticket.output_limit * call.demand.replies - tokens
+    if interruption.stop is not None:
+        interruption.check_at = -1  # it was interrupted just now
     return False

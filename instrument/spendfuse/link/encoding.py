@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import marshal
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -18,29 +18,62 @@ from spendfuse.wire import attributes as names
 # Keys of the length-delimited fields that nest a span in a request.
 _SPANS, _SCOPE_SPANS, _RESOURCE_SPANS = b"\x12", b"\x12", b"\x0a"
 _MARSHAL_VERSION = 2  # every Python reads it, and it is the quickest to write
-# Attributes whose values seldom change from one call to the next.
-_STEADY = (names.OUTCOME, names.COST_SOURCE, names.RESPONSE_MODEL)
+_FAILED = Span(status=Status(code=Status.STATUS_CODE_ERROR)).SerializeToString()
+# A protobuf message frees the texts that it has held only when it is itself freed.
+_USES_OF_A_FORM = 500
 
 
 def encode_span(call: Call) -> bytes:
     """An ended call, ready to be joined with others by `encode_request`."""
-    fixed = call.memo.get("otlp")
+    fixed: bytes | None = call.memo.get("otlp")
     if fixed is None:
         span = Span(name=_valid(span_name(call)), kind=Span.SPAN_KIND_CLIENT)
         fixed = call.memo["otlp"] = _with_attributes(span, fixed_attributes(call).items())
     attributes = call_attributes(call)
-    leases = attributes.pop(names.LEASES, ())
-    steady = _steady_attributes(*[attributes.pop(name, None) for name in _STEADY], *leases)  # type: ignore[misc]
-    span = Span(
-        trace_id=call.trace_id.to_bytes(16),
-        span_id=call.span_id.to_bytes(8),
-        parent_span_id=call.parent_span_id.to_bytes(8) if call.parent_span_id else b"",
-        start_time_unix_nano=call.started_ns,
-        end_time_unix_nano=call.ended_ns,
-    )
+
+    if attributes.pop(names.LEASES, None):
+        fixed += _lease_attribute(*call.leases)
+    if (crossed := attributes.pop(names.CROSSED, None)) is not None:
+        fixed += _with_attributes(Span(), [(names.CROSSED, crossed)])
     if call.error_type:
-        span.status.code = Status.STATUS_CODE_ERROR
-    return _field(_SPANS, _with_attributes(span, attributes.items()) + fixed + steady)
+        fixed += _FAILED
+    # Taken out while in use, since threads share them.
+    keys = tuple(attributes)
+    form = _forms.pop(keys, None) or _Form(attributes)
+    encoded = form.fill(call, attributes.values())
+    if form.uses < _USES_OF_A_FORM:
+        _forms[keys] = form
+    return _field(_SPANS, encoded + fixed)
+
+
+class _Form:
+    """A span with its attributes in place: setting their values is quicker than adding them."""
+
+    def __init__(self, attributes: Mapping[str, Any]) -> None:
+        self.uses = 0
+        self._span = Span()
+        self._blanks = [
+            (self._span.attributes.add(key=key).value, _value_field(content))
+            for key, content in attributes.items()
+        ]
+
+    def fill(self, call: Call, contents: Iterable[Any]) -> bytes:
+        self.uses += 1
+        span = self._span
+        span.trace_id = call.trace_id.to_bytes(16)
+        span.span_id = call.span_id.to_bytes(8)
+        span.parent_span_id = call.parent_span_id.to_bytes(8) if call.parent_span_id else b""
+        span.start_time_unix_nano = call.started_ns
+        span.end_time_unix_nano = call.ended_ns
+        for (value, field), content in zip(self._blanks, contents, strict=True):
+            try:
+                setattr(value, field, content)
+            except (TypeError, ValueError):
+                value.string_value = _valid(str(content))
+        return span.SerializeToString()
+
+
+_forms: dict[tuple[str, ...], _Form] = {}
 
 
 def encode_request(service: str, spans: Sequence[bytes]) -> bytes:
@@ -92,25 +125,26 @@ def write_off(hold: bytes) -> tuple[bytes, list[tuple[int, int, int]]]:
 
 
 @lru_cache(1024)
-def _steady_attributes(*values: str | None) -> bytes:
-    pairs = [*zip(_STEADY, values, strict=False), (names.LEASES, values[len(_STEADY) :])]
-    return _with_attributes(Span(), (pair for pair in pairs if pair[1]))
+def _lease_attribute(*leases: str) -> bytes:
+    return _with_attributes(Span(), [(names.LEASES, leases)])
 
 
 def _with_attributes(span: Span, attributes: Iterable[tuple[str, Any]]) -> bytes:
-    add = span.attributes.add
+    """For texts, and lists of them."""
     for key, content in attributes:
-        value = add(key=key).value
-        if isinstance(content, int):
-            value.int_value = content
-        elif isinstance(content, str):
-            value.string_value = content if content.isascii() else _valid(content)
-        elif isinstance(content, float):
-            value.double_value = content
+        value = span.attributes.add(key=key).value
+        if isinstance(content, str):
+            value.string_value = _valid(content)
         else:
             for text in content:
                 value.array_value.values.add(string_value=_valid(text))
     return span.SerializeToString()
+
+
+def _value_field(content: object) -> str:
+    if isinstance(content, str):
+        return "string_value"
+    return "double_value" if isinstance(content, float) else "int_value"
 
 
 def _valid(text: str) -> str:

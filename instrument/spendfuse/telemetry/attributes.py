@@ -65,18 +65,23 @@ def call_attributes(call: Call) -> Attributes:
             attributes[names.REASONING_TOKENS] = usage.reasoning_tokens
     if call.requests != 1:
         attributes[names.REQUESTS] = call.requests
-    for name, value in (
-        (names.REQUEST_MAX_TOKENS, call.output_limit),
-        (names.RESPONSE_MODEL, call.response_model),
-        (names.RESPONSE_ID, call.response_id),
-        (names.ERROR_TYPE, call.error_type),
-        (names.RULE, call.rule),
-        (names.ACTION, call.action),
-        (names.CAUSE, call.cause),
-        (names.LEASES, call.leases),
-        (names.CROSSED, call.crossed),
-        (names.SHAPE, call.shape),
-    ):
-        if value:
-            attributes[name] = value
+    if call.output_limit:
+        attributes[names.REQUEST_MAX_TOKENS] = call.output_limit
+    if call.response_model:
+        attributes[names.RESPONSE_MODEL] = call.response_model
+    if call.response_id:
+        attributes[names.RESPONSE_ID] = call.response_id
+    if call.leases:
+        attributes[names.LEASES] = call.leases
+    if call.shape:
+        attributes[names.SHAPE] = call.shape
+    if call.outcome != "ok" or call.rule or call.crossed:
+        unusual = {
+            names.ERROR_TYPE: call.error_type,
+            names.RULE: call.rule,
+            names.ACTION: call.action,
+            names.CAUSE: call.cause,
+            names.CROSSED: call.crossed,
+        }
+        attributes.update({name: value for name, value in unusual.items() if value})
     return attributes
