@@ -68,13 +68,3 @@ def extend_hold(guard: Guard, ticket: Ticket) -> bool:
             holds.append((claim, account, held + more))
         ticket.holds, ticket.output_limit = holds, limit
         return True
-
-
-def spent_downgrades(guard: Guard, ticket: Ticket) -> list[Claim]:
-    """The `downgrade` rules whose limits are spent, as last heard."""
-    with guard.lock:
-        return [
-            claim
-            for claim, account in guard.charges(ticket)
-            if claim.rule.action == "downgrade" and account.unspent(claim.limit) <= 0
-        ]

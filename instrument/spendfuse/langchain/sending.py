@@ -73,6 +73,12 @@ def _open(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ModelCal
         reentry, model, kwargs = True, outer.asked_model, outer.as_asked(kwargs)
     if not program.ready:
         program.wait_until_ready()
+    request = pending.get()
+    if request is None or request.model is not model:
+        request = deferred.get(id(model)) or Request(
+            program, locate(program, None), model, args[0], kwargs
+        )
+    request.calls += 1
     description = description_of(model, kwargs, program.policy.book)
     is_embeddings = description.operation == "embeddings"
     if (
@@ -88,12 +94,6 @@ def _open(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ModelCal
         )  # an iterator is the model's
     if is_embeddings and not prompt:
         return None
-    request = pending.get()
-    if request is None or request.model is not model:
-        request = deferred.get(id(model)) or Request(
-            program, locate(program, None), model, prompt, kwargs
-        )
-    request.calls += 1
     return ModelCall(request, description, model, prompt, kwargs, reentry)
 
 
