@@ -67,7 +67,7 @@ COMMANDS = (
     "suggest --since 1d",
     "backtest budget.yaml --since 1d",
     "kill tenant=other --for 1s",
-    "release",
+    "release company",
     "doctor",
 )
 
