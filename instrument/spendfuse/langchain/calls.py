@@ -172,12 +172,13 @@ class ModelCall:
 
     def succeeded(self, reply: Reply) -> None:
         """Raises if the reply was cut short by our limit, or asks for a tool once too often."""
+        self.interruption.task = None
         if stop := self._end(reply, None):
             raise stop
 
     def failed(self, reply: Reply, error: BaseException) -> None:
         """Raises the refusal behind the error, if there is one; else the caller raises it."""
-        if (stop := self._end(reply, error)) and stop is not error:
+        if (stop := self._end(reply, self.interruption.explain(error))) and stop is not error:
             raise stop from None
 
     def abandoned(self, reply: Reply) -> None:

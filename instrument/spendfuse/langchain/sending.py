@@ -117,7 +117,7 @@ def _plain(original: Function) -> Function:
                 break
             except BaseException as error:
                 if not call.drop_limit(error):
-                    call.failed(Reply(), call.interruption.explain(error))
+                    call.failed(Reply(), error)
                     raise
         call.succeeded(Reply(result))
         return result
@@ -134,17 +134,15 @@ def _aplain(original: Function) -> Function:
         if call is None:
             return await original(model, *args, **kwargs)
         await call.aadmit()
-        interruption = call.interruption
         while True:
             try:
-                interruption.task = asyncio.current_task()
+                call.interruption.task = asyncio.current_task()
                 with call:
                     result = await original(call.model, *args, **call.kwargs)
-                interruption.task = None
                 break
             except BaseException as error:
                 if not call.drop_limit(error):
-                    call.failed(Reply(), interruption.explain(error))
+                    call.failed(Reply(), error)
                     raise
         call.succeeded(Reply(result))
         return result

@@ -28,43 +28,35 @@ _CHUNKS_BEFORE_A_REQUEST = 4
 def relay(call: ModelCall, original: Function, args: tuple[Any, ...]) -> Iterator[Any]:
     interruption, ticket, reply = call.interruption, call.ticket, _begin(call)
     call.admit()
-    _watch_size(call)
     keep, keep_text, size, chunks = reply.generations.append, reply.texts.append, 0, None
     try:
-        while True:
-            try:
-                with call:
-                    chunks = iter(original(call.model, *args, **call.kwargs))
+        with _InFlight(call, reply):
+            while True:
+                try:
+                    with call:
+                        chunks = iter(original(call.model, *args, **call.kwargs))
+                        chunk = next(chunks, _END)
+                    break
+                except Exception as error:
+                    if not call.drop_limit(error):
+                        raise
+            inside_for = _chunks_inside(call)
+            while chunk is not _END:
+                keep(chunk)
+                keep_text(text := chunk.text)
+                size += len(text) or _SIZE_WITHOUT_TEXT
+                if size > interruption.check_at and _is_over(call, reply, size):
+                    break
+                ticket.paused_at = size
+                yield chunk
+                ticket.paused_at, asked_at = 0, monotonic()
+                if inside_for:
+                    inside_for -= 1
+                    with call:
+                        chunk = next(chunks, _END)
+                else:
                     chunk = next(chunks, _END)
-                break
-            except Exception as error:
-                if not call.drop_limit(error):
-                    raise
-        inside_for = _chunks_inside(call)
-        while chunk is not _END:
-            keep(chunk)
-            keep_text(text := chunk.text)
-            size += len(text) or _SIZE_WITHOUT_TEXT
-            if size > interruption.check_at and _is_over(call, reply, size):
-                break
-            ticket.paused_at = size
-            yield chunk
-            ticket.paused_at, asked_at = 0, monotonic()
-            if inside_for:
-                inside_for -= 1
-                with call:
-                    chunk = next(chunks, _END)
-            else:
-                chunk = next(chunks, _END)
-            reply.reading_seconds += monotonic() - asked_at
-    except GeneratorExit:
-        call.program.guard.watchdog.outside_collection(functools.partial(call.abandoned, reply))
-        raise
-    except BaseException as error:
-        call.failed(reply, interruption.explain(error))
-        raise
-    else:
-        call.succeeded(reply)
+                reply.reading_seconds += monotonic() - asked_at
     finally:
         if close := getattr(chunks, "close", None):
             close()
@@ -73,57 +65,42 @@ def relay(call: ModelCall, original: Function, args: tuple[Any, ...]) -> Iterato
 async def arelay(call: ModelCall, original: Function, args: tuple[Any, ...]) -> AsyncIterator[Any]:
     interruption, ticket, reply = call.interruption, call.ticket, _begin(call)
     await call.aadmit()
-    _watch_size(call)
     keep, keep_text, size, chunks = reply.generations.append, reply.texts.append, 0, None
     loop, current_task = interruption.loop, asyncio.current_task
     try:
-        interruption.task = current_task(loop)
-        while True:
-            try:
-                with call:
-                    chunks = aiter(original(call.model, *args, **call.kwargs))
-                    chunk = await anext(chunks, _END)
-                break
-            except Exception as error:
-                if not call.drop_limit(error):
-                    raise
-        interruption.task = None
-        # Shutting its socket wakes a model that reads one; any other must be cancelled.
-        cancellable = not call.exchange.requests
-        inside_for = _chunks_inside(call)
-        next_chunk = chunks.__anext__
-        while chunk is not _END:
-            keep(chunk)
-            keep_text(text := chunk.text)
-            size += len(text) or _SIZE_WITHOUT_TEXT
-            if size > interruption.check_at and _is_over(call, reply, size):
-                break
-            ticket.paused_at = size
-            yield chunk
-            ticket.paused_at, asked_at = 0, monotonic()
-            if cancellable:
-                if interruption.stop is not None:
-                    raise Stopped(interruption.stop)
-                interruption.task = current_task(loop)
-            try:
+        with _InFlight(call, reply):
+            interruption.task = current_task(loop)
+            while True:
+                try:
+                    with call:
+                        chunks = aiter(original(call.model, *args, **call.kwargs))
+                        chunk = await anext(chunks, _END)
+                    break
+                except Exception as error:
+                    if not call.drop_limit(error):
+                        raise
+            # Shutting its socket wakes a model that reads one; any other must be cancelled.
+            cancellable, inside_for = not call.exchange.requests, _chunks_inside(call)
+            while chunk is not _END:
+                keep(chunk)
+                keep_text(text := chunk.text)
+                size += len(text) or _SIZE_WITHOUT_TEXT
+                if size > interruption.check_at and _is_over(call, reply, size):
+                    break
+                ticket.paused_at, interruption.task = size, None
+                yield chunk
+                ticket.paused_at, asked_at = 0, monotonic()
+                if cancellable:
+                    if interruption.stop is not None:
+                        raise Stopped(interruption.stop)
+                    interruption.task = current_task(loop)
                 if inside_for:
                     inside_for -= 1
                     with call:
-                        chunk = await next_chunk()
+                        chunk = await anext(chunks, _END)
                 else:
-                    chunk = await next_chunk()
-            except StopAsyncIteration:
-                chunk = _END
-            interruption.task = None
-            reply.reading_seconds += monotonic() - asked_at
-    except GeneratorExit:
-        call.program.guard.watchdog.outside_collection(functools.partial(call.abandoned, reply))
-        raise
-    except BaseException as error:
-        call.failed(reply, interruption.explain(error))
-        raise
-    else:
-        call.succeeded(reply)
+                    chunk = await anext(chunks, _END)
+                reply.reading_seconds += monotonic() - asked_at
     finally:
         if aclose := getattr(chunks, "aclose", None):
             await aclose()
@@ -137,18 +114,34 @@ def _begin(call: ModelCall) -> StreamedReply:
     return reply
 
 
+class _InFlight:
+    """Around an admitted stream: ends its call, however the stream ends."""
+
+    def __init__(self, call: ModelCall, reply: StreamedReply) -> None:
+        self._call = call
+        self._reply = reply
+
+    def __enter__(self) -> None:
+        # Its server may ignore the limit, so count tokens from where it could have been reached.
+        ticket, interruption = self._call.ticket, self._call.interruption
+        if ticket.output_limit and interruption.stop is None and ticket.bounded_by() is not None:
+            interruption.check_at = ticket.output_limit
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        call, reply = self._call, self._reply
+        if error is None:
+            call.succeeded(reply)
+        elif isinstance(error, GeneratorExit):
+            call.program.guard.watchdog.outside_collection(functools.partial(call.abandoned, reply))
+        else:
+            call.failed(reply, error)
+
+
 def _chunks_inside(call: ModelCall) -> int:
     """For how many more chunks the model's code must be watched, in case it has yet to send."""
     if call.is_wrapper or call.passed_on:
         return -1  # never reaches 0
     return 0 if call.exchange.requests else _CHUNKS_BEFORE_A_REQUEST
-
-
-def _watch_size(call: ModelCall) -> None:
-    """Count the tokens of a stream whose server may ignore its limit, once it could be there."""
-    ticket, interruption = call.ticket, call.interruption
-    if ticket.output_limit and interruption.stop is None and ticket.bounded_by() is not None:
-        interruption.check_at = ticket.output_limit
 
 
 def _is_over(call: ModelCall, reply: StreamedReply, size: int) -> bool:
