@@ -34,6 +34,8 @@ def test_the_variable_alone_guards(provider, rules, launcher):
         "PROVIDER": provider.url,
         "SPENDFUSE_RULES": rules("rules: [{name: cap, per: process, limit: {usd: 0.10}}]"),
         "OTEL_TRACES_EXPORTER": "mistyped",
+        "OTEL_METRICS_EXPORTER": "none",
+        "OTEL_LOGS_EXPORTER": "none",
     }
     assert run_program(TWENTY_CALLS, env, launcher=launcher).stdout == "BudgetExceeded\n"
     assert 0.075 <= provider.bill_usd <= 0.10
