@@ -132,8 +132,27 @@ def test_stage_is_the_outermost_name_and_node_the_innermost(guarded, provider):
         return (model | StrOutputParser()).invoke("hi", {"run_name": "summary"})
 
     (RunnableLambda(str) | unnamed).invoke("")
+    (RunnableLambda(dict) | inner.compile().with_config(run_name="team")).invoke(graphs.QUESTION)
     stages = zip(spans.of("spendfuse.label.stage"), spans.of("spendfuse.label.node"), strict=True)
-    assert list(stages) == [("write", "draft"), ("check", "judge"), ("summary", "summary")]
+    assert list(stages) == [
+        ("write", "draft"),
+        ("check", "judge"),
+        ("summary", "summary"),
+        ("team", "draft"),
+    ]
+
+
+@pytest.mark.parametrize("way", WAYS)
+async def test_a_stage_is_a_name_that_was_given_not_a_functions_own(guarded, provider, way):
+    spans = guarded()
+    model = provider.chat(max_tokens=5)
+
+    def answer(_):
+        return model.invoke("hi").text
+
+    named = (model | StrOutputParser()).with_config(run_name="answer")
+    await WAYS[way](RunnableLambda(str) | named | answer | named, "hi")
+    assert spans.of("spendfuse.label.stage") == ["answer", None, "answer"]
 
 
 class Plan(enum.Enum):

@@ -54,11 +54,9 @@ HOOKS = (
         "following runs",
         essential=True,
     ),
-    Hook(
-        "langchain_core.runnables.config",
-        ("ensure_config",),
-        "run_tree.hook_run_names",
-        "stages that are named by run_name",
+    *(
+        Hook(module, ("ensure_config",), "run_names.hook_run_names", "stages named by run_name")
+        for module in ("langchain_core.runnables.config", "langgraph._internal._config")
     ),
     Hook(
         "langchain_core.runnables.config",
