@@ -413,3 +413,9 @@ async def test_a_kill_ends_what_is_in_flight(guarded, provider, vendor, way):
         await task
     await asyncio.to_thread(provider.wait_until_idle)
     assert provider.requests[0].closed_at > started
+
+
+def test_a_reply_that_ends_by_itself_right_at_the_limit_is_whole(guarded, provider):
+    guarded(rule("call", "output_tokens: 50"))
+    provider.always(Reply(tokens=50))
+    assert provider.chat().invoke("hi").usage_metadata["output_tokens"] == 50

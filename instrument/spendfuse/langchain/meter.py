@@ -100,7 +100,7 @@ class Meter:
                 reading = reported
                 reading.complete &= error is None
         if reading is not None:
-            self._take_note(reading)
+            self._take_note(reading, gives_reasons=exchange.requests > 0)
 
         if reading is not None and reading.complete and (reading.usage or reading.billed_nano_usd):
             nano_usd, source = self._cost(reading)
@@ -118,14 +118,16 @@ class Meter:
         self.sent_at = None
         return charge
 
-    def _take_note(self, reading: Reading) -> None:
+    def _take_note(self, reading: Reading, *, gives_reasons: bool) -> None:
         self._record.response_model, self._record.response_id = reading.model, reading.response_id
         tokens = reading.usage.output_tokens if reading.usage else None
-        if reading.hit_limit:
+        if reading.hit_limit or gives_reasons:
             # A much shorter reply met the model's own limit, or the end of its context window.
-            self.hit_limit = tokens is None or tokens >= self.output_limit * 0.9
+            self.hit_limit = reading.hit_limit and (
+                tokens is None or tokens >= self.output_limit * 0.9
+            )
         else:
-            self.hit_limit = tokens == self.output_limit  # not every client gives a reason
+            self.hit_limit = tokens == self.output_limit  # a custom model may not say why it ended
 
     def _cost(self, reading: Reading) -> tuple[int | None, CostSource]:
         client = self._client
