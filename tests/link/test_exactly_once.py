@@ -185,6 +185,25 @@ def test_an_outage_blocks_no_call_under_alert_rules_and_loses_none(join, provide
     assert ledger_usd(collector) == budget(collector, "watch")["spent"] == provider.bill_usd
 
 
+@pytest.mark.slow
+def test_under_gevent_a_subprocess_runs_none_of_the_program(collector, provider):
+    pytest.importorskip("gevent")
+    source = f"""
+from gevent import monkey, spawn
+monkey.patch_all()
+{PRELUDE}
+import subprocess
+call()
+pending = spawn(os.write, 1, b"once")
+subprocess.run(["true"], check=True)
+pending.join()
+"""
+    ended = run_program(source, collector.env | {"PROVIDER": provider.url})
+    assert (ended.returncode, ended.stdout) == (0, "once")
+    assert "Traceback" not in ended.stderr
+    assert_settled(collector, provider, 1)
+
+
 def test_a_collector_that_hangs_doesn_t_hold_up_exit(join, provider, guarded):
     collector = join(RULES)
     provider.chat().invoke("hi")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import os
 import random
 import threading
 import time
@@ -32,7 +33,8 @@ class Exporter:
 
     def run(self) -> None:
         jitter, replay_at, pause_seconds = random.Random(), 0.0, EXPORT_SECONDS
-        while not self._stopped.wait(pause_seconds):
+        pid = os.getpid()  # gevent's threads outlive a fork
+        while not self._stopped.wait(pause_seconds) and pid == os.getpid():
             try:
                 with self._lock:
                     self._send_own(math.inf)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import contextlib
 import math
 import os
@@ -135,7 +136,9 @@ class Link:
         self._begin_process()
         # At once: a worker that idles until its first call must still have heard of every kill.
         if self._started and not self._closed:
-            self._poll.start()
+            # Unlike `Thread.start` this doesn't wait. Under gevent, waiting would run the parent's
+            # greenlets in a child that is about to `exec`.
+            _thread.start_new_thread(faults.contained("starting to listen")(self._poll.start), ())
 
     def _first_use(self) -> None:
         self._holder.in_use = True
@@ -163,10 +166,11 @@ class Link:
 
     def _keep_leases(self) -> None:
         jitter, retry_seconds = random.Random(), FIRST_RETRY_SECONDS
+        holder = self._holder  # gevent's threads outlive a fork, and must not serve the child
         with contextlib.closing(Courier(self._settings)) as courier:
-            while not self._closed:
+            while not self._closed and holder is self._holder:
                 try:
-                    self._exchange(courier)
+                    self._exchange(holder, courier)
                     retry_seconds = FIRST_RETRY_SECONDS
                     continue
                 except UndeliveredError:
@@ -174,7 +178,7 @@ class Link:
                 except Exception:
                     faults.report("leasing credit")
                 with self._guard.lock:
-                    self._holder.fail()
+                    holder.fail()
                 self._pause_offline(retry_seconds * jitter.uniform(0.5, 1))
                 retry_seconds = min(2 * retry_seconds, LONGEST_RETRY_SECONDS)
 
@@ -187,11 +191,11 @@ class Link:
                 self._holder.answer_offline()
             time.sleep(0.001)  # a review may wake this thread again
 
-    def _exchange(self, courier: Courier) -> None:
+    def _exchange(self, holder: Holder, courier: Courier) -> None:
         """Send one message and adopt its reply, or wait until there may be one to send."""
         self._woken.clear()
         with self._guard.lock:
-            message = None if self._closed else self._holder.message(self._spool.dropped_calls)
+            message = None if self._closed else holder.message(self._spool.dropped_calls)
             waiting = len(self._guard.waiters())
         if message is None:
             # Looking over a long queue takes time from the calls that would shorten it.
@@ -201,7 +205,7 @@ class Link:
         self._spool.open()
         reply = courier.exchange(message)
         with self._guard.lock:
-            self._holder.receive(reply)
+            holder.receive(reply)
 
     def _leave(self) -> None:
         deadline = time.monotonic() + EXIT_SECONDS

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable
 from random import Random
@@ -45,6 +46,7 @@ class StatePoll:
         self._closed = threading.Event()
         self._applied: State | None = None
         self._seen = ""
+        self._pid = os.getpid()
 
     def start(self) -> None:
         # Made here, since it imports modules: a fork while a thread imports leaves them locked.
@@ -54,10 +56,13 @@ class StatePoll:
     def close(self) -> None:
         self._closed.set()
 
+    def _is_over(self) -> bool:
+        return self._closed.is_set() or self._pid != os.getpid()  # gevent's threads outlive a fork
+
     def _listen(self, client: httpx2.Client) -> None:
         retry_seconds = FIRST_RETRY_SECONDS
         with client:
-            while not self._closed.is_set():
+            while not self._is_over():
                 try:
                     if self._poll(client):
                         retry_seconds = FIRST_RETRY_SECONDS
@@ -86,10 +91,10 @@ class StatePoll:
                 ),
             )
         except httpx2.RequestError as error:
-            if self._applied is None and not self._closed.is_set():
+            if self._applied is None and not self._is_over():
                 self._warn(f"can't be reached ({type(error).__name__}); trying again")
             return False
-        if response.status_code == 204 or self._closed.is_set():
+        if response.status_code == 204 or self._is_over():
             return True
         if response.status_code != 200:
             if problem := explain_refusal(response):
@@ -122,7 +127,7 @@ class StatePoll:
             state = self._applied or State.model_validate_json(
                 self._settings.last_known.read_bytes()
             )
-            if not self._closed.is_set():
+            if not self._is_over():
                 self._apply(state.without_expired_kills())
         except (OSError, ValidationError, RulesError):
             pass  # Nothing usable is known, which the guard says when it refuses a call.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import os
 import threading
 from collections.abc import Callable
 
@@ -14,12 +15,17 @@ from spendfuse import faults
 def spawn(name: str, work: Callable[[], object]) -> threading.Thread | None:
     """None if no thread can be started, as late in an interpreter's shutdown."""
 
+    pid = os.getpid()
+
     def run() -> None:
         try:
             with suppress_instrumentation():
                 work()
         except Exception:
             faults.report(f"running the {name} thread")
+        if pid != os.getpid():
+            # A gevent thread that has outlived a fork: ending it would print a KeyError.
+            threading.Event().wait()
 
     thread = threading.Thread(target=run, name=f"spendfuse-{name}", daemon=True)
     try:
