@@ -33,7 +33,7 @@ class Sqlite:
     def _engine(self, size: int, *pragmas: str) -> Engine:
         def connect() -> sqlite3.Connection:
             connection = sqlite3.connect(
-                self._path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False
+                self._path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
             )
             for pragma in pragmas:
                 connection.execute(f"PRAGMA {pragma}")
@@ -59,7 +59,7 @@ class Sqlite:
         if not self._path.exists():
             self._path.touch(mode=0o600)
         deadline = time.monotonic() + _BUSY_SECONDS
-        with contextlib.closing(sqlite3.connect(self._path, _BUSY_SECONDS)) as connection:
+        with contextlib.closing(sqlite3.connect(self._path, timeout=_BUSY_SECONDS)) as connection:
             while True:
                 try:
                     connection.execute("PRAGMA journal_mode=WAL")
