@@ -21,12 +21,12 @@ from spendfuse_collector.budgets.series import (
     window_at,
 )
 from spendfuse_collector.store.accounts import (
-    EXHAUSTED_PERCENT,
     AccountChange,
     AccountRow,
     Charge,
     Series,
     charge_accounts,
+    exhausts,
     name_account,
     write_marks,
 )
@@ -103,9 +103,8 @@ class Tally:
         """Note a refusal and whether the account is exhausted. True if either is news."""
         before = account.refused_under, account.exhausted
         # With `held`, since the spend that left no room may reach the ledger after the refusal.
-        if (
-            account.id in self._refusing
-            and (account.spent + account.held) * 100 >= limit * EXHAUSTED_PERCENT
+        if account.id in self._refusing and exhausts(
+            account.spent + account.held, limit, after_refusal=True
         ):
             account.refused_under = limit
         account.exhausted = account.is_exhausted_under(limit)

@@ -12,7 +12,7 @@ from spendfuse.rules.model import Key, Rule
 from spendfuse.rules.windows import window_bounds
 from spendfuse_collector.alerts.thresholds import crossed_thresholds, reached_thresholds
 from spendfuse_collector.budgets.series import SESSION_IDLE_SECONDS, forgets_idle_accounts
-from spendfuse_collector.store.accounts import EXHAUSTED_PERCENT
+from spendfuse_collector.store.accounts import exhausts
 
 _FIRST_SWEEP = 1024
 # Calls come in the order in which they ended, so one may start in a window that has closed.
@@ -45,10 +45,10 @@ class MemoryAccount(Account):
     def note(self, limit: int, *, refused: bool) -> float | None:
         """Look at the account as the collector does after a call. Returns a threshold to tell."""
         before, was_exhausted = self.noted_spent, self.exhausted
-        if refused and self.spent * 100 >= limit * EXHAUSTED_PERCENT:
+        if refused and exhausts(self.spent, limit, after_refusal=True):
             self.refused_under = limit
         self.noted_spent = self.spent
-        self.exhausted = self.spent >= limit or self.refused_under == limit
+        self.exhausted = exhausts(self.spent, limit, after_refusal=self.refused_under == limit)
         reached = reached_thresholds(self.rule.alert.at, limit, self.spent, self.exhausted)
         if reached and (
             reached[-1] > self.told_percent

@@ -55,6 +55,10 @@ _LOCK = "DO UPDATE SET spent = accounts.spent"
 _ADD = f"DO UPDATE SET spent = accounts.spent + excluded.spent, {_LATEST}"
 
 
+def exhausts(spent: int, limit: int, *, after_refusal: bool) -> bool:
+    return spent * 100 >= limit * (EXHAUSTED_PERCENT if after_refusal else 100)
+
+
 @dataclass(slots=True, eq=False)
 class AccountRow:
     id: int
@@ -79,8 +83,7 @@ class AccountRow:
         return (limit := self.limit) is not None and self.is_exhausted_under(limit)
 
     def is_exhausted_under(self, limit: int) -> bool:
-        percent = EXHAUSTED_PERCENT if self.refused_under == limit else 100
-        return self.spent * 100 >= limit * percent
+        return exhausts(self.spent, limit, after_refusal=self.refused_under == limit)
 
     def limit_given(self, rule_limit: int) -> int:
         return limit_in_force(rule_limit, self.fixed_limit, self.raised_limit)
