@@ -7,7 +7,9 @@ from __future__ import annotations
 
 import asyncio
 import functools
+import sys
 from collections.abc import AsyncIterator, Iterator
+from itertools import chain, islice
 from time import monotonic
 from typing import Any
 
@@ -22,7 +24,7 @@ _END: Any = object()
 # Stands for the size of a chunk with no text: reasoning, or a tool's arguments.
 _SIZE_WITHOUT_TEXT = 32
 # A subclass may announce itself in a chunk or two before it calls `super()`.
-_CHUNKS_BEFORE_A_REQUEST = 4
+_CHUNKS_BEFORE_A_REQUEST = 2
 
 
 def relay(call: ModelCall, original: Function, args: tuple[Any, ...]) -> Iterator[Any]:
@@ -35,13 +37,13 @@ def relay(call: ModelCall, original: Function, args: tuple[Any, ...]) -> Iterato
                 try:
                     with call:
                         chunks = iter(original(call.model, *args, **call.kwargs))
-                        chunk = next(chunks, _END)
+                        first = list(islice(chunks, 1))
                     break
                 except Exception as error:
                     if not call.drop_limit(error):
                         raise
-            inside_for = _chunks_inside(call)
-            while chunk is not _END:
+            rest = _timed(chunks, reply) if call.exchange.requests else chunks
+            for chunk in chain(first, _inside(call, chunks), rest):
                 keep(chunk)
                 keep_text(text := chunk.text)
                 size += len(text) or _SIZE_WITHOUT_TEXT
@@ -49,17 +51,27 @@ def relay(call: ModelCall, original: Function, args: tuple[Any, ...]) -> Iterato
                     break
                 ticket.paused_at = size
                 yield chunk
-                ticket.paused_at, asked_at = 0, monotonic()
-                if inside_for:
-                    inside_for -= 1
-                    with call:
-                        chunk = next(chunks, _END)
-                else:
-                    chunk = next(chunks, _END)
-                reply.reading_seconds += monotonic() - asked_at
+                ticket.paused_at = 0
     finally:
         if close := getattr(chunks, "close", None):
             close()
+
+
+def _inside(call: ModelCall, chunks: Iterator[Any]) -> Iterator[Any]:
+    for _ in range(_chunks_inside(call)):
+        with call:
+            chunk = next(chunks, _END)
+        if chunk is _END:
+            return
+        yield chunk
+
+
+def _timed(chunks: Iterator[Any], reply: StreamedReply) -> Iterator[Any]:
+    asked_at = monotonic()
+    for chunk in chunks:
+        reply.reading_seconds += monotonic() - asked_at
+        yield chunk
+        asked_at = monotonic()
 
 
 async def arelay(call: ModelCall, original: Function, args: tuple[Any, ...]) -> AsyncIterator[Any]:
@@ -79,8 +91,8 @@ async def arelay(call: ModelCall, original: Function, args: tuple[Any, ...]) -> 
                 except Exception as error:
                     if not call.drop_limit(error):
                         raise
-            # Shutting its socket wakes a model that reads one; any other must be cancelled.
-            cancellable, inside_for = not call.exchange.requests, _chunks_inside(call)
+            is_remote, inside_for = bool(call.exchange.requests), _chunks_inside(call)
+            next_chunk = chunks.__anext__
             while chunk is not _END:
                 keep(chunk)
                 keep_text(text := chunk.text)
@@ -89,18 +101,25 @@ async def arelay(call: ModelCall, original: Function, args: tuple[Any, ...]) -> 
                     break
                 ticket.paused_at, interruption.task = size, None
                 yield chunk
-                ticket.paused_at, asked_at = 0, monotonic()
-                if cancellable:
-                    if interruption.stop is not None:
-                        raise Stopped(interruption.stop)
-                    interruption.task = current_task(loop)
-                if inside_for:
-                    inside_for -= 1
-                    with call:
-                        chunk = await anext(chunks, _END)
+                ticket.paused_at = 0
+                # Shutting its socket wakes a model that reads one; any other must be cancelled.
+                if is_remote:
+                    asked_at = monotonic()
+                elif interruption.stop is not None:
+                    raise Stopped(interruption.stop)
                 else:
-                    chunk = await anext(chunks, _END)
-                reply.reading_seconds += monotonic() - asked_at
+                    interruption.task = current_task(loop)
+                try:
+                    if inside_for:
+                        inside_for -= 1
+                        with call:
+                            chunk = await next_chunk()
+                    else:
+                        chunk = await next_chunk()
+                except StopAsyncIteration:
+                    break
+                if is_remote:
+                    reply.reading_seconds += monotonic() - asked_at
     finally:
         if aclose := getattr(chunks, "aclose", None):
             await aclose()
@@ -140,7 +159,7 @@ class _InFlight:
 def _chunks_inside(call: ModelCall) -> int:
     """For how many more chunks the model's code must be watched, in case it has yet to send."""
     if call.is_wrapper or call.passed_on:
-        return -1  # never reaches 0
+        return sys.maxsize
     return 0 if call.exchange.requests else _CHUNKS_BEFORE_A_REQUEST
 
 
