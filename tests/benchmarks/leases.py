@@ -79,11 +79,22 @@ def linked(collector):
         yield guard
 
 
-def first_calls_ms(guard, count):
+def admit_only(guard, labels):
+    """As `make_call`, but no span goes out, so the collector has nothing else to do."""
+    demand = Demand(SIZE, lambda _: RATES, 4000)
+    ticket = Ticket(guard.plan("chat", labels), Run(time.monotonic()), demand)
+    began = time.perf_counter()
+    admit(guard, ticket)
+    waited_seconds = time.perf_counter() - began
+    guard.settle(ticket, COST)
+    return (waited_seconds,)
+
+
+def first_calls_ms(guard, count, call=make_call):
     """How long the first call of a session waits: one round trip, and the threads' hand-overs."""
     waits = []
     for _ in range(count):
-        waits.append(make_call(guard, LABELS | {"session": f"s{next(_ids)}"})[0] * 1000)
+        waits.append(call(guard, LABELS | {"session": f"s{next(_ids)}"})[0] * 1000)
         time.sleep(0.002)
     percentiles = statistics.quantiles(waits[10:], n=100)
     return f"{percentiles[49]:.1f}, {percentiles[98]:.1f}"
@@ -126,13 +137,15 @@ def measure(database_url, scale):
         ProcessCollector(Path(folder), RULES, database_url) as collector,
     ):
         with linked(collector) as guard:
-            idle = first_calls_ms(guard, int(1000 * scale))
+            idle = first_calls_ms(guard, int(1000 * scale), admit_only)
+            recording = first_calls_ms(guard, int(1000 * scale))
             busy = [make_call(guard, LABELS, 0.001) for _ in range(int(10_000 * scale))]
             tight = [make_call(guard, LABELS) for _ in range(int(10_000 * scale))]
         with flooded(collector), linked(collector) as guard:
             saturated = first_calls_ms(guard, int(500 * scale))
     return {
         "A new session's lease, idle: p50, p99 ms": idle,
+        "The same while those calls' spans are stored": recording,
         "The same while ingest is saturated": saturated,
         "Calls of a busy account that wait, %": f"{100 * statistics.mean(c[1] for c in busy):.2f}",
         "Spooling a call, median µs": f"{1e6 * statistics.median(c[2] for c in tight):.1f}",

@@ -43,6 +43,7 @@ def assert_settled(collector, provider, calls):
     assert (ledger_usd(collector), row["spent"], row["held"]) == (provider.bill_usd,) * 2 + (0,)
 
 
+@pytest.mark.slow
 def test_sigterm_delivers_and_still_ends_the_process(run, collector, provider):
     ended = run("call(); call(); os.kill(os.getpid(), signal.SIGTERM); time.sleep(60)")
     assert ended.returncode == -signal.SIGTERM
@@ -204,6 +205,7 @@ pending.join()
     assert_settled(collector, provider, 1)
 
 
+@pytest.mark.slow
 def test_a_collector_that_hangs_doesn_t_hold_up_exit(join, provider, guarded):
     collector = join(RULES)
     provider.chat().invoke("hi")

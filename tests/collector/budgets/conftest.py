@@ -1,6 +1,7 @@
 import pytest
 
 from spendfuse.wire.leases import LeaseName, account_tag
+from spendfuse_collector.control import jobs, live_rules
 from tests.support.fleet import shift_collector_clock
 
 CENT = 10_000_000
@@ -49,6 +50,12 @@ class Borrower:
             for report in self.reports
         ]
         return {"spendfuse.leases": names}
+
+
+@pytest.fixture(autouse=True)
+def quick_edits(monkeypatch):
+    monkeypatch.setattr(jobs, "CHECK_SECONDS", 0.1)
+    monkeypatch.setattr(live_rules, "_SPREAD_SECONDS", 0.1)
 
 
 @pytest.fixture
