@@ -11,10 +11,10 @@ BENCHMARKS = (
     "overhead",
     "overhead_scaling --calls 1000000",
     "leases",
-    "kill_latency",
+    "kill_latency --kills 100",
     "collector_cost",
-    "collector_load --calls 2000000",
-    "dashboard --calls 2000000",
+    "collector_load --calls 2000000 --database postgres",
+    "dashboard --calls 2000000 --database sqlite",
     "audit",
     "early_warnings",
 )

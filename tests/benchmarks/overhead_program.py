@@ -8,6 +8,7 @@ took for it, its other threads and a final flush included, and its resident mega
 
 import argparse
 import asyncio
+import gc
 import json
 import os
 import pkgutil
@@ -55,7 +56,11 @@ def main():
     with asyncio.Runner() as runner:
         for line in sys.stdin:
             name, times = json.loads(line)
-            invocation, began = build(name), time.process_time()
+            invocation = build(name)
+            # Or one pass over all that was imported would land in some rounds, and swamp them.
+            gc.collect()
+            gc.freeze()
+            began = time.process_time()
             repeat(invocation, times, runner)
             assert all(flush() for flush in flushes)
             print(json.dumps([time.process_time() - began, resident_megabytes()]), flush=True)
