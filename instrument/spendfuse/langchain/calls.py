@@ -206,8 +206,12 @@ class ModelCall:
             limit = ticket.output_limit
             self.model, self.kwargs = self._description.limited(self.model, self.kwargs, limit)
         if (fleet := self.program.guard.fleet) is not None and ticket.bound is not None:
-            record.holds = holds = [(a, held) for _, a, held in ticket.holds if a.shared]
-            record.leases = [lease for account, _ in holds if (lease := account.lease_name())]
+            record.holds, record.leases = holds, leases = [], []
+            for _, account, held in ticket.holds:
+                if account.shared:
+                    holds.append((account, held))
+                    if lease := account.lease_name():
+                        leases.append(lease)
             record.estimate = self._meter.likely_total(ticket.bound)
             fleet.sending(record)
 

@@ -169,10 +169,13 @@ def locate(
     parent_id = tags = inherited = None
     if manager is not None and type(manager) is not list:
         parent_id, tags, inherited = manager.parent_run_id, manager.tags, manager.metadata
-    parent = surrounding(parent_id)
-    place = parent.child(owner, parent_id, tags)
-    if parent.is_step and (name := config.get("run_name")):
-        place.enter_stage(name)
+    if manager is None and ambient is _NO_CONFIG and current.get() is NO_SCOPE:
+        place = Place(Run(time.monotonic()), True, Step(owner, None))  # a run of its own
+    else:
+        parent = surrounding(parent_id)
+        place = parent.child(owner, parent_id, tags)
+        if parent.is_step and (name := config.get("run_name")):
+            place.enter_stage(name)
     sources = (
         config.get("metadata"),
         own_metadata,

@@ -10,7 +10,7 @@ from spendfuse.providers.bills import billed_nano_usd
 
 # LangChain files counts under the tier's name: `flex_cache_read`, and `flex` for the rest.
 _TIERS = ("flex", "priority")
-_STOP_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
+_STOP_KEYS = frozenset({"finish_reason", "stop_reason", "stopReason", "done_reason"})
 _LIMIT_REASONS = ("length", "max_tokens", "MAX_TOKENS")
 _MEDIA = ("audio", "image", "video")
 
@@ -80,8 +80,8 @@ def _note(reading: Reading, facts: Mapping[str, Any]) -> None:
         reading.response_id = response_id
     if isinstance(tier := facts.get("service_tier"), str):
         reading.tier = tier.lower()
-    for key in _STOP_KEYS:
-        if facts.get(key) in _LIMIT_REASONS:
+    for key in _STOP_KEYS.intersection(facts):
+        if facts[key] in _LIMIT_REASONS:
             reading.hit_limit = True
     report = facts.get("token_usage") or facts
     if isinstance(report, dict) and "cost" in report:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Sequence
+from functools import lru_cache
 from hashlib import blake2b
-from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from xxhash import xxh3_128, xxh3_128_digest
@@ -80,6 +80,7 @@ def _hash(key: bytes, data: bytes | memoryview) -> int:
     return _keyed(key, xxh3_128_digest(data)) if data else 0
 
 
+@lru_cache(4096)  # a system prompt, a task and a history's parts come again and again
 def _keyed(key: bytes, digest: bytes) -> int:
     """The fast hash reads the text; the keyed one keeps a reader from checking guesses at it."""
     return int.from_bytes(blake2b(key + digest, digest_size=8).digest())
@@ -92,8 +93,8 @@ def _serialise(content: Content, first: int, end: int) -> tuple[bytes, int]:
         if first <= position < end:
             texts[position - first] += fingerprint
             size += allowance.estimate * _BYTES_PER_MEDIA_TOKEN - len(utf8(fingerprint))
-    data = utf8("".join(texts))
-    return data, max(size + len(data), 0)
+    data = "".join(texts).encode("utf-8", "surrogatepass")
+    return data, max(size + len(data), 0) if size else len(data)
 
 
 def _reply_text(reply: BaseMessage) -> bytes:
@@ -114,30 +115,31 @@ def _read_history(
     reply = _last(messages, "reply", count)
     past, steps, before_reply = max(question, 0), question + 1, max(reply, 0)
 
-    pieces = []
+    # Only the last few messages are cut apart, so all that stands before them is read in one go.
+    content, pieces = prompt.content, []
     ends = {0: (0, 0)}  # by position: the length and the size of what stands before it
-    length = size = 0
-    for first, end in pairwise(sorted({0, past, steps, before_reply, reply + 1, count - 1, count})):
-        piece, piece_size = _serialise(
-            prompt.content, system_messages + first, system_messages + end
-        )
+    first = length = size = 0
+    for end in sorted({past, steps, before_reply, reply + 1, count - 1, count} - {0}):
+        piece, piece_size = _serialise(content, system_messages + first, system_messages + end)
         pieces.append(piece)
-        ends[end] = length, size = length + len(piece), size + piece_size
+        first, length, size = end, length + len(piece), size + piece_size
+        ends[end] = length, size
     conversation = b"".join(pieces)
     view = memoryview(conversation)
+    but_last, before = ends[count - 1], ends[before_reply]
     history = History(
-        system_messages=system_messages,
-        past_messages=past,
-        exchange_messages=past - max(_last(messages, "question", past), 0),
-        steps_messages=count - steps,
-        last_step_messages=count - reply if reply > question else 0,
-        past_size=ends[past][1],
-        steps_size=size - ends[steps][1],
-        but_last_size=ends[count - 1][1],
-        before_reply_size=ends[before_reply][1],
-        but_last_hash=_hash(key, view[: ends[count - 1][0]]),
-        before_reply_hash=_hash(key, view[: ends[before_reply][0]]),
-        last_reply_hash=_hash(key, _reply_text(messages[reply])) if reply >= 0 else 0,
+        system_messages,
+        past,
+        past - max(_last(messages, "question", past), 0),
+        count - steps,
+        count - reply if reply > question else 0,
+        ends[past][1],
+        size - ends[steps][1],
+        but_last[1],
+        before[1],
+        _hash(key, view[: but_last[0]]),
+        _hash(key, view[: before[0]]),
+        _hash(key, _reply_text(messages[reply])) if reply >= 0 else 0,
     )
     return conversation, size, ends[reply + 1][1], history
 

@@ -17,7 +17,7 @@ from spendfuse.link.spool import Spool
 from spendfuse.settings import Settings
 from spendfuse.wire.leases import Farewell
 
-EXPORT_SECONDS = 0.25
+EXPORT_SECONDS = 0.5
 RETRY_SECONDS = 1.0
 REPLAY_SECONDS = 1.0  # between looks for dead siblings; longer where there are many
 REPLAY_TURN_SECONDS = 5.0  # after which this process's own calls go first again

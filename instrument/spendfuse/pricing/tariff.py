@@ -53,6 +53,7 @@ class Tariff:
                 for tier in price.tiers
             }
         )
+        self._plain_terms: dict[int, tuple[int, int, int]] = {}
         self._bands = [
             [
                 (unit.usage_key, _atto(prices[unit.price_key], unit, tokens), self._parts(unit))
@@ -70,6 +71,26 @@ class Tariff:
 
     def charge(self, usage: Usage) -> tuple[int, bool]:
         """The cost in atto-dollars, and whether it is exact."""
+        band = bisect_left(self._band_starts, usage.input_tokens)
+        if (
+            usage.details
+            or usage.cache_read_tokens
+            or usage.cache_write_tokens
+            or usage.reasoning_tokens
+        ):
+            return self._charge_parts(usage, band)
+        # With no parts, the cost within a band is linear, and its three terms are worked out once.
+        terms = self._plain_terms.get(band)
+        if terms is None:
+            whole = self._charge_parts(Usage(0, 0), band)[0]
+            terms = self._plain_terms[band] = (
+                whole,
+                self._charge_parts(Usage(1, 0), band)[0] - whole,
+                self._charge_parts(Usage(0, 1), band)[0] - whole,
+            )
+        return terms[0] + terms[1] * usage.input_tokens + terms[2] * usage.output_tokens, self.exact
+
+    def _charge_parts(self, usage: Usage, band: int) -> tuple[int, bool]:
         counts = {
             "input_tokens": usage.input_tokens,
             "output_tokens": usage.output_tokens,
@@ -88,7 +109,7 @@ class Tariff:
                 if key not in self._keys and not key.endswith("_tokens"):
                     exact = False
         total = 0
-        for key, rate, parts in self._bands[bisect_left(self._band_starts, usage.input_tokens)]:
+        for key, rate, parts in self._bands[band]:
             rest = whole = counts.get(key, 0)
             for part in parts:
                 rest -= counts[part]
