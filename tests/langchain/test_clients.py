@@ -168,7 +168,6 @@ def test_a_stand_in_on_bedrock_is_spoken_to_as_its_maker_expects(server, stand_i
     assert with_model(server.client("converse"), {}, stand_in)[0].provider == maker
 
 
-@needs_profiles
 @pytest.mark.parametrize("on_the_model", [True, False])
 def test_a_model_named_in_the_extra_body_is_the_one_billed_and_replaced(server, on_the_model):
     extra = {"extra_body": {"model": "o1-pro"}}
@@ -178,6 +177,7 @@ def test_a_model_named_in_the_extra_body_is_the_one_billed_and_replaced(server, 
     assert describe(model, kwargs, BOOK).model == sent(server, model, kwargs)["model"] == "o1-pro"
 
 
+@needs_profiles
 def test_a_stand_in_is_not_sent_what_it_would_refuse(server):
     thinker = server.client("openai", model="gpt-5", reasoning_effort="high", max_tokens=100_000)
     body = sent(server, *with_model(thinker, {"verbosity": "low"}, "gpt-4o-mini"))

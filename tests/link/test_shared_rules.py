@@ -305,6 +305,7 @@ def test_offline_allow_goes_on_up_to_the_room_last_known(join, provider, model):
 def test_offline_allow_judges_a_call_without_waiting_for_the_next_attempt(join, model, monkeypatch):
     monkeypatch.setattr(link, "FIRST_RETRY_SECONDS", 3600)
     collector = join("rules: [{name: tenant, per: tenant, limit: {usd: 0.02}, offline: allow}]")
+    wait_until(lambda: collector.guard.rules_known)
     collector.stop()
     assert [call(model) for _ in range(4)] == ["ok", "exhausted", "exhausted", "exhausted"]
 
