@@ -1,4 +1,4 @@
-"""Every route and command, and ingest, on a small ledger and on a large one.
+"""Most routes and commands, and ingest, on a small ledger and on a large one.
 
     python -m tests.benchmarks.collector_load --calls 2000000
 
